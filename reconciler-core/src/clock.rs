@@ -1,0 +1,62 @@
+//! The only sources of wall time and chance, so that a run can be replayed.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// A wall clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Clock {
+    System,
+    /// Follows tokio's time, paused or not.
+    Anchored {
+        wall: Timestamp,
+        at: Instant,
+    },
+}
+
+impl Clock {
+    pub(crate) fn starting_at(wall: Timestamp) -> Self {
+        Self::Anchored { wall, at: Instant::now() }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        match self {
+            Self::System => Timestamp::now(),
+            Self::Anchored { wall, at } => wall.checked_add(at.elapsed()).unwrap_or(Timestamp::MAX),
+        }
+    }
+}
+
+/// The instant after `delay`, which may be as long as a hook likes.
+pub(crate) fn after(delay: Duration) -> Instant {
+    const NEVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+    Instant::now() + delay.min(NEVER)
+}
+
+/// Jitter and ids. Clones share one sequence.
+#[derive(Clone, Debug)]
+pub(crate) struct Dice(Arc<Mutex<fastrand::Rng>>);
+
+impl Dice {
+    pub(crate) fn seeded(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))))
+    }
+
+    /// Seeded by the operating system: replicas that start at the same instant must differ.
+    pub(crate) fn unpredictable() -> Self {
+        use std::hash::{BuildHasher, RandomState};
+        Self::seeded(RandomState::new().hash_one(()))
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.lock().u64(..)
+    }
+
+    /// Lengthens `delay` by up to a tenth.
+    pub(crate) fn jitter(&self, delay: Duration) -> Duration {
+        delay.saturating_add(delay.mul_f64(self.0.lock().f64() / 10.0))
+    }
+}

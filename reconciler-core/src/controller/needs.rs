@@ -1,0 +1,31 @@
+//! What a controller needs from the cluster: the source of its RBAC and its start-up checks.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use crate::api::Kind;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Needs {
+    /// The reconciled kind. It is listed, watched and read.
+    pub(crate) primary: Access,
+    /// Known where the derive stands beside `CustomResource`.
+    pub(crate) crd: Option<fn() -> CustomResourceDefinition>,
+    /// The name of the happy condition, where the kind has conditions.
+    pub(crate) happy_condition: Option<&'static str>,
+    /// It patches `metadata.finalizers`, or its hooks call `Context::patch`.
+    pub(crate) patches_primary: bool,
+    pub(crate) writes_status: bool,
+    /// It creates and patches `events.k8s.io` Events; those of cluster-scoped objects in `default`.
+    pub(crate) records_events: bool,
+    /// Listed, watched, read, created, applied and deleted, with `blockOwnerDeletion` set.
+    pub(crate) owned: Vec<Access>,
+    /// Listed and watched.
+    pub(crate) read: Vec<Access>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub(crate) kind: Kind,
+    /// `None` means the whole cluster.
+    pub(crate) namespace: Option<String>,
+}

@@ -1,0 +1,174 @@
+//! The error type of hooks, and the retry policy that it carries.
+
+use std::{error::Error, fmt, time::Duration};
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Ends the walk over a chain of sources that is a cycle.
+const MAX_SOURCES: usize = 64;
+
+/// Why a hook did not finish, and when to try again.
+///
+/// `?` makes one from any standard error, an `anyhow::Error` or a string. It shows in a log line, a
+/// Warning event and, for a kind with conditions, in `Reconciling` or `Stalled`. The pass is retried
+/// with backoff, unless the failure is [`permanent`](Self::permanent) or has a
+/// [delay](Self::after). A conflict from the API server is always retried, and only logged.
+///
+/// ```
+/// # use {reconciler_core::Failure, std::time::Duration};
+/// Failure::from("no such region").reason("BadRegion").permanent();
+/// Failure::waiting("NoQuorum", "2 of 3 members are up").after(Duration::from_secs(5));
+/// ```
+pub struct Failure {
+    error: BoxError,
+    reason: Option<String>,
+    retry: Retry,
+    waiting: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    Backoff,
+    After(Duration),
+    Never,
+}
+
+impl Failure {
+    /// A requeue that can travel through `?`. It shows in status, but is no Warning and counts as no
+    /// error in metrics.
+    pub fn waiting(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { waiting: true, ..Self::from(message.into()).reason(reason) }
+    }
+
+    /// Sets the `CamelCase` reason of the condition and the event. The default is `InternalError`.
+    pub fn reason(mut self, reason: impl Into<String>) -> Self {
+        self.reason = Some(reason.into()).filter(|reason| !reason.is_empty());
+        self
+    }
+
+    /// Does not retry. The next change or resync still runs the hook.
+    pub fn permanent(mut self) -> Self {
+        self.retry = Retry::Never;
+        self
+    }
+
+    /// Retries after `delay` instead of with backoff.
+    pub fn after(mut self, delay: Duration) -> Self {
+        self.retry = Retry::After(delay);
+        self
+    }
+
+    /// Whether it will not be retried.
+    pub fn is_permanent(&self) -> bool {
+        self.retry == Retry::Never
+    }
+
+    /// Whether it was made by [`waiting`](Self::waiting).
+    pub fn is_waiting(&self) -> bool {
+        self.waiting
+    }
+
+    /// The first error of type `E` in the chain of sources.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        chain(&*self.error).find_map(<dyn Error>::downcast_ref)
+    }
+
+    pub(crate) fn retry(&self) -> Retry {
+        if self.is_conflict() { Retry::Backoff } else { self.retry }
+    }
+
+    pub(crate) fn shown_reason(&self) -> &str {
+        self.reason.as_deref().unwrap_or("InternalError")
+    }
+
+    pub(crate) fn is_conflict(&self) -> bool {
+        // kube's error has the boxed status as its source, also where `anyhow` hides the error itself.
+        self.downcast_ref::<Box<kube::core::Status>>().is_some_and(|status| status.is_conflict())
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), reason: None, retry: Retry::Backoff, waiting: false }
+    }
+}
+
+/// Shows the whole chain of sources.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(&*self.error))
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failure")
+            .field("message", &self.to_string())
+            .field("reason", &self.shown_reason())
+            .field("retry", &self.retry)
+            .field("waiting", &self.waiting)
+            .finish()
+    }
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source()).take(MAX_SOURCES)
+}
+
+/// An error and its sources in one line. Many errors quote their source; it is not said twice.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut line = String::new();
+    for error in chain(error) {
+        let part = match error.downcast_ref() {
+            // kube's own text adds a debug dump of the whole status.
+            Some(kube::Error::Api(status)) => status.to_string(),
+            _ => error.to_string(),
+        };
+        if line.is_empty() {
+            line = part;
+        } else if !line.ends_with(&format!(": {part}")) && line != part {
+            line = format!("{line}: {part}");
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use anyhow::Context;
+    use kube::core::Status;
+
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot save: {0}")]
+    struct Quoting(#[source] io::Error);
+
+    fn api_error(reason: &str) -> kube::Error {
+        kube::Error::Api(Status::failure("refused", reason).with_code(409).boxed())
+    }
+
+    #[test]
+    fn shows_each_source_once() {
+        let error = Err::<(), _>(Quoting(io::Error::other("disk full"))).context("backup").unwrap_err();
+        assert_eq!(Failure::from(error).to_string(), "backup: cannot save: disk full");
+        assert_eq!(Failure::from(api_error("Conflict")).to_string(), "refused: Conflict");
+    }
+
+    #[test]
+    fn downcasts_to_the_error_or_a_source() {
+        let failure = Failure::from(Quoting(io::ErrorKind::NotFound.into()));
+        assert!(failure.downcast_ref::<Quoting>().is_some());
+        assert_eq!(failure.downcast_ref::<io::Error>().map(io::Error::kind), Some(io::ErrorKind::NotFound));
+        assert!(failure.downcast_ref::<fmt::Error>().is_none());
+    }
+
+    #[test]
+    fn a_conflict_is_retried_even_if_marked_permanent() {
+        assert_eq!(Failure::from(api_error("Conflict")).permanent().retry(), Retry::Backoff);
+        assert!(Failure::from(anyhow::Error::new(api_error("Conflict"))).is_conflict());
+        assert_eq!(Failure::from(api_error("AlreadyExists")).permanent().retry(), Retry::Never);
+    }
+}

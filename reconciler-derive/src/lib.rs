@@ -1,0 +1,1 @@
+//! The `GenReconciler` derive. Use it through `reconciler-core`.
