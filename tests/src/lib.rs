@@ -1,1 +1,32 @@
 //! What the tests share.
+//!
+//! A scenario is an `async fn(World)` in a module of `tests/suite`. [`scenario!`] makes it two tests: `embedded`, on the
+//! in-process cluster with a paused clock, and `real`, which plain `cargo test` ignores. `tests/run` runs both.
+//!
+//! To use a control plane that stays up between runs:
+//!
+//! ```sh
+//! tests/control-plane up /tmp/plane
+//! RECONCILER_TEST_KUBECONFIG=/tmp/plane/kubeconfig cargo test --workspace --test suite FILTER -- --include-ignored
+//! tests/control-plane down /tmp/plane
+//! ```
+//!
+//! The tests never read `KUBECONFIG` or `~/.kube/config`. They leave their namespaces and CRDs behind, so give them only a
+//! cluster that you will throw away.
+
+mod gate;
+mod logs;
+mod plane;
+mod running;
+mod scenario;
+mod wait;
+mod world;
+
+pub use gate::Gate;
+pub use logs::Logs;
+pub use plane::{PrivatePlane, client_from, kubectl, shared_kubeconfig};
+pub use running::{Running, Stop};
+#[doc(hidden)]
+pub use scenario::{run_embedded, run_real};
+pub use wait::{PATIENCE, eventually, eventually_ok, within};
+pub use world::{Namespaced, World};

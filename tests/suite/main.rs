@@ -1,1 +1,3 @@
 //! Every scenario, in one binary so that it links once.
+
+mod control_plane;
