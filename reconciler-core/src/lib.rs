@@ -2,10 +2,14 @@
 
 mod api;
 mod clock;
+mod conditions;
 mod controller;
 mod outcome;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod text;
 
+pub use conditions::{
+    Condition, ConditionStatus, Conditions, ConditionsMut, HasConditions, Severity, StoredCondition,
+};
 pub use outcome::{Failure, Outcome};

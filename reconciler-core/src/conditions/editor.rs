@@ -1,0 +1,101 @@
+//! Changes a list of conditions by the rules of its set.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    Condition,
+    ConditionStatus::{False, True, Unknown},
+    Severity,
+    fields::{ConditionList, GenerationField},
+    set::{ConditionSet, Generation, pending, unobserved},
+};
+
+/// The status of one object, whatever its types.
+pub(super) struct Editor<'a> {
+    pub(super) set: ConditionSet,
+    pub(super) generation: Generation,
+    pub(super) list: &'a mut dyn ConditionList,
+    /// `None` if it is turned off.
+    pub(super) observed: Option<&'a mut dyn GenerationField>,
+}
+
+impl Editor<'_> {
+    /// Sets a condition, and the happy one with it if it depends on that.
+    pub(super) fn mark(&mut self, condition: Condition) {
+        if condition.type_ == self.set.happy {
+            // A hook can say worse than the dependents do, but not better.
+            let decided = self.decide();
+            let overruled = match condition.status {
+                True => !decided.is_true(),
+                Unknown => decided.status == False,
+                False => false,
+            };
+            self.put(if overruled { decided } else { condition });
+        } else if self.set.is_informational(&condition.type_) {
+            self.put(condition);
+        } else {
+            self.put(condition);
+            self.put(self.decide());
+        }
+    }
+
+    /// Adds the missing conditions, and withdraws what was said about an older generation.
+    pub(super) fn begin(&mut self) {
+        let current = self.generation.current;
+        let lags = current.is_some() && self.observed.as_ref().is_some_and(|field| field.load() != current);
+        let happy = self.list.find(self.set.happy);
+        let is_outdated = |condition: &Condition| match condition.observed_generation {
+            Some(_) => self.generation.is_stale(condition),
+            None => lags,
+        };
+        let is_new_generation = happy.as_ref().is_none_or(is_outdated);
+        let was_happy = !is_new_generation && happy.is_some_and(|happy| happy.is_true());
+
+        for name in self.set.dependents.iter().rev() {
+            match self.list.find(name) {
+                // As in Knative, a release that adds a dependent does not make every object unready.
+                None if was_happy => self.put(Condition::new(name, True, "", "")),
+                None => self.put(pending(name)),
+                // Once `observedGeneration` moves on, nothing would tell that this mark is old.
+                Some(old) if lags && old.is_true() && old.observed_generation.is_none() => {
+                    self.put(unobserved(name));
+                }
+                Some(_) => {}
+            }
+        }
+        if is_new_generation {
+            let decided = self.decide();
+            let is_known = decided.status != Unknown && !self.set.dependents.is_empty();
+            self.put(if is_known { decided } else { unobserved(self.set.happy) });
+        }
+        self.withdraw_unfounded_happiness();
+    }
+
+    /// Covers what no mark saw: a list edited by hand, or a spec that changed just before the deletion.
+    pub(super) fn withdraw_unfounded_happiness(&mut self) {
+        if self.list.find(self.set.happy).is_some_and(|happy| happy.is_true()) {
+            let decided = self.decide();
+            if !decided.is_true() {
+                self.put(decided);
+            }
+        }
+    }
+
+    fn decide(&self) -> Condition {
+        self.set.decide(self.list, self.generation)
+    }
+
+    fn put(&mut self, mut condition: Condition) {
+        let unchanged = self.list.find(&condition.type_).filter(|old| old.status == condition.status);
+        // The pass replaces this reading of the system clock by its own before anything is stored.
+        let mut time = unchanged.and_then(|old| old.last_transition_time).unwrap_or_else(Timestamp::now);
+        if self.set.is_informational(&condition.type_) {
+            condition.severity = Severity::Info;
+        } else if condition.type_ != self.set.happy {
+            time = self.set.next_turn(self.list, time);
+        }
+        condition.last_transition_time = Some(time);
+        condition.observed_generation = self.generation.current;
+        self.list.put(condition);
+    }
+}

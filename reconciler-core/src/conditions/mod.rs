@@ -1,0 +1,26 @@
+//! Condition sets: dependents that decide one happy condition, as in Knative.
+
+mod condition;
+mod editor;
+mod fields;
+mod lifecycle;
+mod mirror;
+mod schema;
+mod set;
+mod stored;
+mod view;
+
+pub use condition::{Condition, ConditionStatus, Severity};
+pub use lifecycle::Lifecycle;
+pub(crate) use lifecycle::{Snapshot, Trouble};
+pub use stored::StoredCondition;
+pub use view::{Conditions, ConditionsMut, HasConditions};
+
+/// What the derive's output names.
+pub(crate) mod private {
+    pub use super::{
+        Lifecycle,
+        fields::{Fields, StatusAccess},
+        set::ConditionSet,
+    };
+}

@@ -1,0 +1,76 @@
+//! The structs that `status.conditions` can hold.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+
+use super::Condition;
+
+/// A struct that `status.conditions` can hold. Implement it to keep an existing operator's own.
+///
+/// Store what the struct has a field for and ignore the rest; `read` leaves that at its default.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an element of `status.conditions`",
+    label = "needs a list of conditions",
+    note = "use `reconciler_core::Condition` or k8s-openapi's, or implement `StoredCondition` for `{Self}`"
+)]
+pub trait StoredCondition {
+    /// The condition's type, such as `Ready`.
+    fn type_(&self) -> &str;
+
+    /// The condition as the library sees it.
+    fn read(&self) -> Condition;
+
+    /// Makes a new element of the list.
+    fn create(condition: Condition) -> Self;
+
+    /// Updates an element of the same type. Fields that [`Condition`] lacks keep their values.
+    fn update(&mut self, condition: Condition);
+}
+
+impl StoredCondition for Condition {
+    fn type_(&self) -> &str {
+        &self.type_
+    }
+
+    fn read(&self) -> Condition {
+        self.clone()
+    }
+
+    fn create(condition: Condition) -> Self {
+        condition
+    }
+
+    fn update(&mut self, condition: Condition) {
+        self.assign(condition);
+    }
+}
+
+impl StoredCondition for meta::Condition {
+    fn type_(&self) -> &str {
+        &self.type_
+    }
+
+    fn read(&self) -> Condition {
+        let mut condition = Condition::new(&self.type_, self.status.as_str().into(), "", "");
+        // As stored: `new` would fill in an empty reason.
+        condition.reason.clone_from(&self.reason);
+        condition.message.clone_from(&self.message);
+        condition.observed_generation = self.observed_generation;
+        condition.last_transition_time = Some(self.last_transition_time.0);
+        condition
+    }
+
+    fn create(condition: Condition) -> Self {
+        Self {
+            type_: condition.type_,
+            status: condition.status.to_string(),
+            reason: condition.reason,
+            message: condition.message,
+            observed_generation: condition.observed_generation,
+            last_transition_time: meta::Time(condition.last_transition_time.unwrap_or_default()),
+        }
+    }
+
+    fn update(&mut self, condition: Condition) {
+        *self = Self::create(condition);
+    }
+}
