@@ -109,15 +109,15 @@ impl Attrs {
 
     fn parse_value(&mut self, key: &str, input: ParseStream) -> Result<()> {
         match key {
-            "class" => self.class = Some(assigned(input)?),
-            "condition_enum" => self.condition_enum = Some(assigned_code(input)?),
-            "conditions" if input.peek(syn::token::Paren) => self.dependents.extend(list(input)?),
-            "crate" => self.crate_path = Some(assigned_code(input)?),
-            "finalizer" => self.finalizer = Some(assigned(input)?),
-            "former_finalizers" => self.former_finalizers.extend(list(input)?),
-            "happy" => self.happy = Some(assigned_code(input)?),
-            "informational" => self.informational.extend(list(input)?),
-            "resource" => self.resource = Some(assigned_code(input)?),
+            "class" => self.class = Some(assigned(input, Parse::parse)?),
+            "condition_enum" => self.condition_enum = Some(assigned(input, code)?),
+            "conditions" if input.peek(syn::token::Paren) => self.dependents.extend(list(input, code)?),
+            "crate" => self.crate_path = Some(assigned(input, code)?),
+            "finalizer" => self.finalizer = Some(assigned(input, Parse::parse)?),
+            "former_finalizers" => self.former_finalizers.extend(list(input, Parse::parse)?),
+            "happy" => self.happy = Some(assigned(input, code)?),
+            "informational" => self.informational.extend(list(input, code)?),
+            "resource" => self.resource = Some(assigned(input, code)?),
             _ => {}
         }
         Ok(())
@@ -131,23 +131,23 @@ fn closest_key(written: &str) -> Option<(&'static str, &'static str)> {
     closest.filter(|(key, _)| likeness(key) > 0.85)
 }
 
-/// `= value`
-fn assigned<T: Parse>(input: ParseStream) -> Result<T> {
-    input.parse::<Token![=]>()?;
-    input.parse()
-}
-
-/// `= Code`, or `= "Code"` as in serde's and kube's attributes.
-fn assigned_code<T: Parse>(input: ParseStream) -> Result<T> {
-    input.parse::<Token![=]>()?;
+/// `Code`, or `"Code"` as in serde's and kube's attributes.
+fn code<T: Parse>(input: ParseStream) -> Result<T> {
     if input.peek(LitStr) { input.parse::<LitStr>()?.parse() } else { input.parse() }
 }
 
-/// `(a, b)`
-fn list<T: Parse>(input: ParseStream) -> Result<Punctuated<T, Token![,]>> {
+/// `= value`
+fn assigned<T>(input: ParseStream, value: fn(ParseStream) -> Result<T>) -> Result<T> {
+    input.parse::<Token![=]>()?;
+    value(input)
+}
+
+/// `(value, value)`
+fn list<T>(input: ParseStream, value: fn(ParseStream) -> Result<T>) -> Result<Punctuated<T, Token![,]>> {
     match input.parse()? {
+        // Parsed apart, so that a mistake inside leaves no second error about unread tokens.
         TokenTree::Group(group) if group.delimiter() == Delimiter::Parenthesis => {
-            Punctuated::parse_terminated.parse2(group.stream())
+            (|inside: ParseStream| Punctuated::parse_terminated_with(inside, value)).parse2(group.stream())
         }
         other => Err(Error::new(other.span(), "expected parentheses")),
     }

@@ -15,7 +15,8 @@ pub(crate) fn expand(input: &Input, error: &syn::Error) -> TokenStream {
     let mut impls = expand::impl_gen_reconciler(input, &quote!(NotFinalized), &stub);
     let mut condition_enum = None;
     if input.attrs.has("conditions") {
-        condition_enum = Some(expand::condition_enum(input));
+        let declared = expand::condition_enum(input);
+        condition_enum = Some(quote!(#[allow(non_camel_case_types)] #declared));
         if !matches!(input.placement, Placement::Marker { .. }) {
             impls.extend(expand::impl_has_conditions(input, &stub));
         }
