@@ -1,3 +1,4 @@
 //! Every scenario, in one binary so that it links once.
 
 mod control_plane;
+mod embedded;

@@ -1,0 +1,156 @@
+//! An API server inside the process.
+//!
+//! A request is parsed (`request`), then served in one step under one lock (`server`), garbage collection
+//! included. Nothing runs between requests, so the same requests always give the same answers.
+
+mod admission;
+mod apply;
+mod catalog;
+mod collector;
+mod delete;
+mod discovery;
+mod fields;
+mod managers;
+mod names;
+mod object;
+mod patch;
+mod read;
+mod refusal;
+mod reply;
+mod request;
+mod schema;
+mod selector;
+mod server;
+mod store;
+mod validation;
+mod watch;
+mod write;
+
+use std::{any::TypeId, fmt, sync::Arc};
+
+use http_body_util::BodyExt;
+use k8s_openapi::{
+    NamespaceResourceScope, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{Client, Resource, client::Body};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+
+use self::{object::Object, refusal::Refusal, request::Call, server::Server};
+
+const DEFAULT_NAMESPACE: &str = "default";
+
+/// A Kubernetes API server in memory, for tests and first runs.
+///
+/// Any kind is served without set-up. What is not implemented answers `501` with a message that says so.
+/// UIDs, generated names and versions come from counters and time is tokio's, so a run can be replayed.
+/// Clones share one cluster.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Namespace;
+/// use kube::Api;
+/// use reconciler_core::testing::Cluster;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> kube::Result<()> {
+/// let cluster = Cluster::new();
+/// let default = Api::<Namespace>::all(cluster.client()).get("default").await?;
+/// assert!(default.metadata.uid.is_some());
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Cluster {
+    server: Arc<Mutex<Server>>,
+}
+
+impl Cluster {
+    /// A cluster that holds only the namespace `default`.
+    pub fn new() -> Self {
+        Self { server: Arc::new(Mutex::new(Server::new())) }
+    }
+
+    /// A client whose default namespace is `default`. It keeps the cluster alive.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime, which every [`Client`] needs.
+    pub fn client(&self) -> Client {
+        let cluster = self.clone();
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let server = Arc::clone(&cluster.server);
+            async move {
+                let (head, body) = request.into_parts();
+                let body = body.collect().await?.to_bytes();
+                let reply = Call::parse(&head, &body).and_then(|call| server.lock().serve(&call));
+                Ok::<_, kube::Error>(reply.unwrap_or_else(Refusal::into_reply).into_response(server))
+            }
+        });
+        Client::new(service, DEFAULT_NAMESPACE)
+    }
+
+    /// Installs `crd`, or replaces the one of that name. From now on it decides its kind's scope, status
+    /// subresource, pruning, defaults and list keys. Creating it through the API does the same.
+    ///
+    /// # Panics
+    /// If `crd` is invalid.
+    #[track_caller]
+    pub fn register(&self, crd: CustomResourceDefinition) {
+        self.seed_as::<CustomResourceDefinition>(serde_json::to_value(crd));
+    }
+
+    /// Stores `object` as given, with its status, `uid`, `generation` and `deletionTimestamp`, in place of any
+    /// object of that name. Nothing is pruned, validated or garbage-collected.
+    ///
+    /// It gets a new `resourceVersion` and, where it has none, a `uid`, a `creationTimestamp`, a `generation`
+    /// and the namespace `default`. Its namespace is created if need be.
+    ///
+    /// # Panics
+    /// If `object` has no name or does not serialize, or its CRD was deleted or does not serve its version.
+    #[track_caller]
+    pub fn seed<K>(&self, object: &K)
+    where
+        K: Resource<DynamicType = ()> + Serialize + 'static,
+    {
+        self.seed_as::<K>(serde_json::to_value(object));
+    }
+
+    #[track_caller]
+    fn seed_as<K: Resource<DynamicType = ()> + 'static>(&self, object: serde_json::Result<Value>) {
+        let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let seeded = object.map_err(Refusal::bad_request).and_then(|mut object| {
+            object.set("apiVersion", K::api_version(&()));
+            object.set("kind", K::kind(&()));
+            let mut server = self.server.lock();
+            let kind = server.catalog.find(&K::group(&()), &K::version(&()), &K::plural(&()))?;
+            server.seed(&kind, namespaced, object)
+        });
+        if let Err(refusal) = seeded {
+            panic!("cannot store this {}: {refusal}", K::kind(&()));
+        }
+    }
+
+    /// Every object, namespaces, CRDs and events included, without `managedFields`. Objects of one kind are
+    /// together, ordered by `<namespace>/<name>`.
+    pub fn objects(&self) -> Vec<Value> {
+        self.server.lock().store.under("").map(|stored| stored.value.clone()).collect()
+    }
+
+    /// Ends every open watch and forgets history: a watch or a paged list that resumes from any version seen
+    /// so far gets `410 Gone`, and has to list again.
+    pub fn compact(&self) {
+        self.server.lock().store.compact();
+    }
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! Merge, JSON and strategic merge patches.
+
+use json_patch::{AddOperation, PatchOperation};
+use serde_json::{Value, json};
+
+use super::{
+    admission,
+    object::{Object, entries},
+    refusal::{Refusal, Result},
+    reply::Reply,
+    request::{Call, MAX_BODY_BYTES},
+    server::{Server, Target},
+};
+
+const MERGE: &str = "application/merge-patch+json";
+const JSON: &str = "application/json-patch+json";
+const STRATEGIC: &str = "application/strategic-merge-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
+
+const MAX_OPERATIONS: usize = 10_000;
+/// The deepest that `serde_json` reads; nothing may build a deeper object out of shallow requests.
+const MAX_DEPTH: usize = 127;
+
+impl Server {
+    pub(super) fn patch(
+        &mut self,
+        target: &Target,
+        call: &Call,
+        warnings: &mut Vec<String>,
+    ) -> Result<Reply> {
+        let edit = match call.content_type {
+            APPLY => return self.apply(target, call, warnings),
+            MERGE => merge_patch,
+            JSON => json_patch,
+            STRATEGIC if target.kind.is_builtin() => strategic_patch,
+            _ => return Err(Refusal::unsupported_media_type(&[JSON, MERGE, APPLY].join(", "))),
+        };
+        if !call.option("force").is_empty() {
+            return Err(Refusal::unprocessable("force: Forbidden: may not be specified for non-apply patch"));
+        }
+        let old = self.get(target)?;
+        let (patch, mut value) = (call.json()?, old.value_as(&target.kind));
+        let reaches_managers = |step: &Value| step.text("path").starts_with("/metadata/managedFields");
+        if patch.as_array().is_some_and(|steps| steps.iter().any(reaches_managers)) {
+            value.meta_mut().set("managedFields", json!(old.managers));
+        }
+        edit(&mut value, patch)?;
+        admission::decode(&target.kind, call, &mut value, warnings, Refusal::unprocessable)?;
+        admission::place(target, &mut value)?;
+        let draft = self.draft(target, call, Some(&old), value);
+        self.update(target, call, &old, draft, warnings)
+    }
+}
+
+fn as_map(patch: Value) -> Result<Value> {
+    if patch.is_object() { Ok(patch) } else { Err(Refusal::bad_request("the patch is not a JSON object")) }
+}
+
+fn merge_patch(object: &mut Value, patch: Value) -> Result<()> {
+    json_patch::merge(object, &as_map(patch)?);
+    Ok(())
+}
+
+fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
+    let steps = match patch {
+        Value::Array(steps) if steps.iter().all(Value::is_object) => steps,
+        _ => return Err(Refusal::bad_request("a JSON patch is a list of operations")),
+    };
+    if steps.len() > MAX_OPERATIONS {
+        return Err(Refusal::too_large(format_args!(
+            "a JSON patch may have at most {MAX_OPERATIONS} operations"
+        )));
+    }
+    let mut copied = 0;
+    for step in steps {
+        let path = step.text("path");
+        let source = step.get("from").and_then(|from| object.pointer(from.as_str()?));
+        if step["op"] == "copy" {
+            copied += source.map_or(0, |value| value.to_string().len());
+        }
+        if copied > MAX_BODY_BYTES
+            || path.matches('/').count() + depth(source.unwrap_or(&step["value"])) > MAX_DEPTH
+        {
+            return Err(Refusal::unprocessable("the patch makes the object too large or too deep"));
+        }
+        let parent = path.rsplit_once('/').and_then(|(parent, _)| object.pointer(parent));
+        let is_missing_field = parent.is_some_and(Value::is_object) && object.pointer(path).is_none();
+        // Unlike RFC 6902, a real server reads a missing field as null, and kube's finalizer helper counts on it.
+        let step = match serde_json::from_value(step).map_err(Refusal::unprocessable)? {
+            PatchOperation::Test(test) if is_missing_field && test.value.is_null() => continue,
+            PatchOperation::Replace(it) if is_missing_field => {
+                PatchOperation::Add(AddOperation { path: it.path, value: it.value })
+            }
+            step => step,
+        };
+        json_patch::patch_unsafe(object, &[step]).map_err(|error| {
+            Refusal::unprocessable(format_args!("the patch failed at {}: {}", error.path, error.kind))
+        })?;
+    }
+    Ok(())
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// A merge patch, but for lists. How those merge is in the kind's Go type, so only the two in metadata are known.
+fn strategic_patch(object: &mut Value, patch: Value) -> Result<()> {
+    let mut patch = as_map(patch)?;
+    if let Some(directive) = find_directive(&patch) {
+        return Err(Refusal::unimplemented(format_args!("the strategic merge directive {directive}")));
+    }
+    let mut merged = Vec::new();
+    for field in ["finalizers", "ownerReferences"] {
+        if patch.meta()[field].is_array() {
+            merged.push((field, merge_items(object.meta().items(field), patch.meta().items(field))));
+            patch.meta_mut().unset(field);
+        }
+    }
+    if let Some(field) = find_lists_to_merge(object, &patch) {
+        return Err(Refusal::unimplemented(format_args!("a strategic merge into the list {field}")));
+    }
+    json_patch::merge(object, &patch);
+    for (field, items) in merged {
+        object.meta_mut().set(field, items);
+    }
+    Ok(())
+}
+
+fn find_directive(patch: &Value) -> Option<&str> {
+    match patch {
+        Value::Array(items) => items.iter().find_map(find_directive),
+        _ => entries(patch).find_map(|(field, value)| {
+            if field.starts_with('$') { Some(field.as_str()) } else { find_directive(value) }
+        }),
+    }
+}
+
+fn find_lists_to_merge<'a>(object: &Value, patch: &'a Value) -> Option<&'a str> {
+    entries(patch).find_map(|(field, value)| match (object.get(field)?, value) {
+        (Value::Array(_), Value::Array(_)) => Some(field.as_str()),
+        (present, _) => find_lists_to_merge(present, value),
+    })
+}
+
+/// The patch's items keep their order. Each other item goes before the first of them that it came before.
+fn merge_items(present: &[Value], patch: &[Value]) -> Vec<Value> {
+    let same = |a: &Value, b: &Value| a.get("uid").unwrap_or(a) == b.get("uid").unwrap_or(b);
+    let mut others =
+        present.iter().enumerate().filter(|(_, item)| !patch.iter().any(|it| same(it, item))).peekable();
+    let mut merged = Vec::new();
+    for item in patch {
+        let mut result = Value::Null;
+        if let Some(position) = present.iter().position(|it| same(it, item)) {
+            while let Some((_, other)) = others.next_if(|(index, _)| *index < position) {
+                merged.push(other.clone());
+            }
+            result.clone_from(&present[position]);
+        }
+        json_patch::merge(&mut result, item);
+        if !merged.iter().any(|it| same(it, item)) {
+            merged.push(result);
+        }
+    }
+    merged.extend(others.map(|(_, other)| other.clone()));
+    merged
+}

@@ -1,0 +1,91 @@
+//! Lists. Every page of one shows the collection as it was at the first.
+
+use std::{collections::BTreeMap, iter, sync::Arc};
+
+use http::StatusCode;
+use serde_json::json;
+
+use super::{
+    object::Object,
+    refusal::{Cause, Refusal, Result},
+    reply::Reply,
+    request::Call,
+    selector::Selector,
+    server::{Server, Target},
+    store::{Key, Store, Stored},
+};
+
+impl Server {
+    pub(super) fn list(&self, target: &Target, call: &Call) -> Result<Reply> {
+        let selector = Selector::parse(&target.kind, call)?;
+        let prefix = Key::prefix(&target.kind.resource, target.namespace);
+        let limit = call.number::<i64>("limit")?.and_then(|it| usize::try_from(it).ok()).filter(|&it| it > 0);
+        let (revision, start) = self.starting_point(call, limit.is_some())?;
+        let start = [&prefix, start].concat();
+
+        let mut rest = snapshot(&self.store, revision, &prefix, &start)?;
+        let matching = rest.by_ref().filter(|stored| selector.matches(&stored.value));
+        let page: Vec<_> = matching.take(limit.unwrap_or(usize::MAX)).cloned().collect();
+        let mut metadata = json!({ "resourceVersion": revision.to_string() });
+        if let (Some(last), Some(_)) = (page.last(), rest.next()) {
+            metadata.set("continue", format!("{revision}/{}", &last.key.as_str()[prefix.len()..]));
+            if selector.selects_all() {
+                metadata.set("remainingItemCount", rest.count() + 1);
+            }
+        }
+        Ok(Reply::json(StatusCode::OK, target.view(call).show_list(&metadata, &page)))
+    }
+
+    /// The revision to show, and the end of the key that the previous page stopped at.
+    fn starting_point<'a>(&self, call: &'a Call, paged: bool) -> Result<(u64, &'a str)> {
+        let (version, latest) = (call.number::<u64>("resourceVersion")?, self.store.revision());
+        let (revision, start) = match (call.option("continue"), call.option("resourceVersionMatch"), version)
+        {
+            ("", "", None | Some(0)) => (latest, ""),
+            ("", "", Some(version)) if paged => (version, ""),
+            ("", "" | "NotOlderThan", Some(version)) => (version.max(latest), ""),
+            ("", "Exact", Some(version @ 1..)) => (version, ""),
+            (token, "", None | Some(0)) => (token.split_once('/'))
+                .and_then(|(revision, start)| Some((revision.parse().ok()?, start)))
+                .ok_or_else(|| Refusal::bad_request("invalid continue token"))?,
+            (_, "", _) => {
+                return Err(Refusal::bad_request(
+                    "specifying resource version is not allowed when using continue",
+                ));
+            }
+            (_, other, _) => {
+                let message =
+                    format_args!("resourceVersionMatch {other:?} does not go with the other options");
+                return Err(Refusal::unprocessable(message));
+            }
+        };
+        if revision > latest {
+            let message = format_args!("Timeout: Too large resource version: {revision}, current: {latest}");
+            let cause = Cause::new("ResourceVersionTooLarge", "", "Too large resource version");
+            return Err(Refusal::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message).because(&[cause]));
+        }
+        Ok((revision, start))
+    }
+}
+
+/// The objects under `prefix` and after `start` as they were at `revision`, in order.
+fn snapshot<'a>(
+    store: &'a Store,
+    revision: u64,
+    prefix: &'a str,
+    start: &str,
+) -> Result<impl Iterator<Item = &'a Arc<Stored>> + use<'a>> {
+    let mut then = BTreeMap::new();
+    for change in store.changes_since(revision)? {
+        if change.key.as_str().starts_with(prefix) && change.key.as_str() > start {
+            then.entry(&change.key).or_insert(change.before.as_ref());
+        }
+    }
+    let mut changed = then.values().flatten().copied().collect::<Vec<_>>().into_iter().peekable();
+    let mut unchanged = store.after(prefix, start).filter(move |it| !then.contains_key(&it.key)).peekable();
+    Ok(iter::from_fn(move || {
+        changed
+            .next_if(|old| unchanged.peek().is_none_or(|next| old.key < next.key))
+            .or_else(|| unchanged.next())
+    }))
+}

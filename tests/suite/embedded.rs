@@ -1,0 +1,209 @@
+//! What only the embedded cluster does: seeding, compaction, replay, and saying what it lacks.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use kube::{
+    Api, Client, CustomResource, CustomResourceExt, ResourceExt,
+    api::{ListParams, Patch, WatchEvent, WatchParams},
+    runtime::watcher,
+};
+use reconciler_core::testing::Cluster;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "embedded.example.com", version = "v1", kind = "Lamp", namespaced, status = "LampStatus")]
+struct LampSpec {
+    watts: u32,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+struct LampStatus {
+    lit: bool,
+}
+
+fn lamp(name: &str) -> Lamp {
+    Lamp::new(name, LampSpec { watts: 40 })
+}
+
+fn lamps(cluster: &Cluster) -> Api<Lamp> {
+    Api::default_namespaced(cluster.client())
+}
+
+async fn create(cluster: &Cluster, name: &str) -> Lamp {
+    lamps(cluster).create(&Default::default(), &lamp(name)).await.unwrap()
+}
+
+async fn send(client: &Client, method: &str, uri: &str, media: &str, body: &str) -> kube::Result<Value> {
+    let request = http::Request::builder().method(method).uri(uri).header("content-type", media);
+    client.request(request.body(body.into()).unwrap()).await
+}
+
+#[track_caller]
+fn refusal<T: std::fmt::Debug>(result: kube::Result<T>) -> (u16, String) {
+    match result {
+        Err(kube::Error::Api(status)) => (status.code, status.message),
+        other => panic!("not refused: {other:?}"),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unregistered_kind_lives_a_whole_life() {
+    let cluster = Cluster::new();
+    let api = lamps(&cluster);
+    let events = api.watch(&WatchParams::default(), "0").await.unwrap();
+    create(&cluster, "a").await;
+    let hold =
+        Patch::Merge(json!({ "metadata": { "finalizers": ["example.com/hold"] }, "spec": { "watts": 60 } }));
+    assert_eq!(api.patch("a", &Default::default(), &hold).await.unwrap().metadata.generation, Some(2));
+    let light = Patch::Merge(json!({ "status": { "lit": true } }));
+    assert!(api.patch_status("a", &Default::default(), &light).await.unwrap().status.unwrap().lit);
+    assert!(api.delete("a", &Default::default()).await.unwrap().is_left());
+    let release = Patch::Merge(json!({ "metadata": { "finalizers": [] } }));
+    api.patch("a", &Default::default(), &release).await.unwrap();
+
+    let names = events.try_filter_map(async |event| {
+        Ok(match event {
+            WatchEvent::Added(_) => Some("added"),
+            WatchEvent::Modified(_) => Some("modified"),
+            WatchEvent::Deleted(_) => Some("deleted"),
+            _ => None,
+        })
+    });
+    let names: Vec<_> = names.try_collect().await.unwrap();
+    assert_eq!(names, ["added", "modified", "modified", "modified", "deleted"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seeded_object_is_stored_as_given() {
+    let cluster = Cluster::new();
+    cluster.register(Lamp::crd());
+    let given = json!({
+        "apiVersion": "embedded.example.com/v1", "kind": "Lamp",
+        "metadata": {
+            "name": "a", "namespace": "attic", "uid": "u", "generation": 7, "finalizers": ["example.com/hold"],
+            "creationTimestamp": "2020-01-01T00:00:00Z", "deletionTimestamp": "2020-01-02T00:00:00Z",
+            "ownerReferences": [{ "apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "v" }],
+        },
+        "spec": { "watts": 40 }, "status": { "lit": true },
+    });
+    cluster.seed(&serde_json::from_value::<Lamp>(given.clone()).unwrap());
+
+    let mut stored = Api::<Lamp>::namespaced(cluster.client(), "attic").get("a").await.unwrap();
+    assert!(cluster.objects().contains(&json!(stored)));
+    assert!(stored.metadata.resource_version.take().is_some());
+    assert_eq!(json!(stored), given);
+    Api::namespaced(cluster.client(), "attic").create(&Default::default(), &lamp("b")).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_same_requests_give_the_same_objects() {
+    let run = async || {
+        let cluster = Cluster::new();
+        let mut unnamed = lamp("");
+        unnamed.metadata.generate_name = Some("lamp-".into());
+        for _ in 0..3 {
+            tokio::time::sleep(Duration::from_secs(90)).await;
+            lamps(&cluster).create(&Default::default(), &unnamed).await.unwrap();
+        }
+        cluster.objects()
+    };
+    let first = run().await;
+    assert_eq!(first[2]["metadata"]["creationTimestamp"], "2025-01-01T00:04:30Z");
+    assert_eq!(first, run().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_gets_a_bookmark_each_minute_and_ends_on_time() {
+    let (cluster, start) = (Cluster::new(), Instant::now());
+    let version = create(&cluster, "a").await.resource_version().unwrap();
+    let maps = Api::<ConfigMap>::all(cluster.client());
+    let events = maps.watch(&WatchParams::default().timeout(150), "1").await.unwrap();
+    let seen = events.map(|event| match event.unwrap() {
+        WatchEvent::Bookmark(it) => (start.elapsed().as_secs(), it.metadata.resource_version),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(seen.collect::<Vec<_>>().await, [(60, version.clone()), (120, version)]);
+    assert_eq!(start.elapsed().as_secs(), 150);
+}
+
+#[tokio::test(start_paused = true)]
+async fn compaction_makes_a_watcher_list_again() {
+    let cluster = Cluster::new();
+    create(&cluster, "a").await;
+    create(&cluster, "b").await;
+    let first_page = lamps(&cluster).list(&ListParams::default().limit(1)).await.unwrap();
+    for config in [watcher::Config::default(), watcher::Config::default().streaming_lists()] {
+        let mut events = watcher(lamps(&cluster), config).boxed();
+        while !matches!(events.try_next().await.unwrap(), Some(watcher::Event::InitDone)) {}
+        cluster.compact();
+        let gone = events.try_next().await;
+        assert!(matches!(&gone, Err(watcher::Error::WatchError(it)) if it.code == 410), "{gone:?}");
+        let relisted = events.try_filter_map(async |event| {
+            Ok(if let watcher::Event::InitApply(lamp) = event { lamp.metadata.name } else { None })
+        });
+        assert_eq!(relisted.take(2).try_collect::<Vec<_>>().await.unwrap(), ["a", "b"]);
+    }
+    let rest = ListParams::default().limit(1).continue_token(&first_page.metadata.continue_.unwrap());
+    assert_eq!(refusal(lamps(&cluster).list(&rest).await).0, 410);
+}
+
+#[tokio::test(start_paused = true)]
+async fn history_is_bounded_and_a_stalled_watch_is_ended_without_a_gap() {
+    let cluster = Cluster::new();
+    let version = create(&cluster, "a").await.resource_version().unwrap();
+    let stalled = lamps(&cluster).watch(&WatchParams::default(), &version).await.unwrap();
+    for watts in 0..5000 {
+        cluster.seed(&Lamp::new("a", LampSpec { watts }));
+    }
+    let watts = stalled.map(|event| match event.unwrap() {
+        WatchEvent::Modified(lamp) => lamp.spec.watts,
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(watts.collect::<Vec<_>>().await, Vec::from_iter(0..4096));
+    let late: Vec<_> =
+        lamps(&cluster).watch(&WatchParams::default(), &version).await.unwrap().collect().await;
+    assert!(matches!(&late[..], [Ok(WatchEvent::Error(it))] if it.code == 410), "{late:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_not_implemented_says_so() {
+    let cluster = Cluster::new();
+    let spec = json!({ "selector": {}, "template": { "spec": { "containers": [{ "name": "a" }] } } });
+    cluster.seed(
+        &serde_json::from_value::<Deployment>(json!({ "metadata": { "name": "a" }, "spec": spec })).unwrap(),
+    );
+    let strategic = "application/strategic-merge-patch+json";
+    let deployment = "/apis/apps/v1/namespaces/default/deployments/a";
+    for (method, uri, media, body) in [
+        ("GET", "/version", "", ""),
+        ("GET", "/apis/unheard.example.com/v1", "", ""),
+        ("GET", "/api/v1/namespaces/default/pods/a/log", "", ""),
+        ("GET", "/api/v1/nodes?fieldSelector=spec.unschedulable=true", "", ""),
+        ("POST", "/apis/authentication.k8s.io/v1/tokenreviews", "", "{}"),
+        ("PATCH", deployment, strategic, r#"{"spec":{"$retainKeys":[]}}"#),
+        ("PATCH", deployment, strategic, r#"{"spec":{"template":{"spec":{"containers":[]}}}}"#),
+    ] {
+        let (code, message) = refusal(send(&cluster.client(), method, uri, media, body).await);
+        assert!(code == 501 && message.contains("does not implement"), "{uri}: {code} {message}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_patch_cannot_blow_an_object_up() {
+    let cluster = Cluster::new();
+    let before = create(&cluster, "a").await;
+    let uri = "/apis/embedded.example.com/v1/namespaces/default/lamps/a";
+    let doubling = (0..60).map(|n| json!({ "op": "copy", "from": "/spec", "path": format!("/spec/{n}") }));
+    let deepening = (0..500).map(|_| json!({ "op": "copy", "from": "/spec", "path": "/spec/inner" }));
+    for patch in [Value::from_iter(doubling), Value::from_iter(deepening)] {
+        let result =
+            send(&cluster.client(), "PATCH", uri, "application/json-patch+json", &patch.to_string()).await;
+        assert_eq!(refusal(result), (422, "the patch makes the object too large or too deep".to_owned()));
+    }
+    assert_eq!(lamps(&cluster).get("a").await.unwrap().metadata, before.metadata);
+}
