@@ -41,8 +41,9 @@ macro_rules! scenario {
 }
 
 /// Runs a scenario on an embedded cluster of its own, with the clock paused.
-pub fn run_embedded(_scenario: impl AsyncFnOnce(World)) {
-    panic!("there is no embedded cluster yet");
+pub fn run_embedded(scenario: impl AsyncFnOnce(World)) {
+    let runtime = Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    runtime.block_on(async { scenario(World::embedded().await).await });
 }
 
 /// Runs a scenario on the shared control plane.

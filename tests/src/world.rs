@@ -11,7 +11,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, Patch, PatchParams},
     core::NamespaceResourceScope,
 };
-use reconciler_core::testing::{Faults, Requests};
+use reconciler_core::testing::{Cluster, Faults, Requests};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -43,10 +43,12 @@ pub struct World {
     pub operator: Client,
     /// The rules and the request log of `operator`.
     pub faults: Faults,
-    /// The name of the namespace. It is unique, so it also serves to name cluster-scoped things.
+    /// The name of the namespace. No other test on the cluster has it, so it also serves to name cluster-scoped things.
     pub namespace: String,
     /// What has been logged.
     pub logs: Logs,
+    /// The embedded cluster; `None` on a real one.
+    pub cluster: Option<Cluster>,
 }
 
 impl World {
@@ -55,18 +57,25 @@ impl World {
         Self::new(client_from(kubeconfig).await, format!("test-{:012x}", fastrand::u64(..1 << 48))).await
     }
 
+    /// A world on an embedded cluster of its own.
+    pub async fn embedded() -> Self {
+        let cluster = Cluster::new();
+        let world = Self::new(cluster.client(), "test".into()).await;
+        Self { cluster: Some(cluster), ..world }
+    }
+
     async fn new(client: Client, namespace: String) -> Self {
         let logs = Logs::capture();
         let metadata = ObjectMeta { name: Some(namespace.clone()), ..Default::default() };
         let object = Namespace { metadata, ..Default::default() };
         Api::all(client.clone()).create(&Default::default(), &object).await.unwrap();
         let faults = Faults::new();
-        Self { operator: faults.wrap(client.clone()), client, faults, namespace, logs }
+        Self { operator: faults.wrap(client.clone()), client, faults, namespace, logs, cluster: None }
     }
 
     /// Whether this is a real API server, with a running clock.
     pub fn is_real(&self) -> bool {
-        true
+        self.cluster.is_none()
     }
 
     /// Installs the CRD of `K`, and waits until it is served.
@@ -76,6 +85,9 @@ impl World {
 
     /// Installs a CRD, and waits until it is served. Tests share CRDs: an altered one needs a kind of its own.
     pub async fn install_crd(&self, crd: CustomResourceDefinition) {
+        if let Some(cluster) = &self.cluster {
+            return cluster.register(crd);
+        }
         let (name, spec) = (crd.name_any(), &crd.spec);
         let kind = GroupVersionKind::gvk(&spec.group, &spec.versions[0].name, &spec.names.kind);
         let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
