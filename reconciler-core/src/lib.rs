@@ -1,15 +1,52 @@
 //! Kubernetes operators from two methods.
+//!
+//! Put [`#[derive(GenReconciler)]`](macro@GenReconciler) on a CRD's spec, and implement [`ReconcileKind`]
+//! and [`FinalizeKind`]. The [`Controller`] does the rest: finalizers, status, conditions, events and
+//! retries. An [`Operator`] runs several controllers, on one replica or many.
 
 mod api;
+mod cache;
 mod clock;
 mod conditions;
+mod context;
 mod controller;
+mod error;
+mod kind;
+mod operator;
 mod outcome;
+mod pass;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod text;
 
+pub use api::{Object, ObjectKey, add_finalizer, remove_finalizer};
 pub use conditions::{
     Condition, ConditionStatus, Conditions, ConditionsMut, HasConditions, Severity, StoredCondition,
 };
+pub use context::{Context, FinalizeKind, ReconcileKind, child_name};
+pub use controller::{Controller, Watch};
+pub use error::Error;
+pub use kind::{GenReconciler, Hooks};
+pub use operator::Operator;
 pub use outcome::{Failure, Outcome};
+pub use reconciler_derive::GenReconciler;
+
+/// What nearly every operator names.
+pub mod prelude {
+    pub use crate::{
+        Condition, Context, Failure, FinalizeKind, GenReconciler, HasConditions, Hooks, Outcome,
+        ReconcileKind,
+    };
+}
+
+/// What the derive's output names. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use kube::CustomResourceExt;
+
+    pub use crate::{
+        conditions::private::*,
+        context::{Definition, FinalizerName, StatusWrites},
+        pass::{Finalized, Finalizes, NotFinalized},
+    };
+}

@@ -47,6 +47,11 @@ impl Kind {
         &self.resource.kind
     }
 
+    /// The same objects, whatever the version or the Rust type.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.resource.group, &self.resource.plural) == (&other.resource.group, &other.resource.plural)
+    }
+
     /// Builds requests for the objects of `namespace`, or of all namespaces.
     pub(crate) fn requests(&self, namespace: Option<&str>) -> kube::core::Request {
         let namespace = namespace.filter(|_| self.namespaced);

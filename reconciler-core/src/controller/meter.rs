@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::{Outcome, outcome::Retry, pass::Report};
+
 /// How a pass ended, in controller-runtime's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PassResult {
@@ -12,6 +14,24 @@ pub(crate) enum PassResult {
     /// Waiting, with backoff.
     Requeue,
     RequeueAfter,
+}
+
+impl PassResult {
+    pub(super) fn of(report: &Report) -> Self {
+        let mut errors = report.failures().filter(|failure| !failure.is_waiting()).peekable();
+        if errors.peek().is_some() {
+            return if errors.all(|error| error.retry() == Retry::Never) {
+                Self::TerminalError
+            } else {
+                Self::Error
+            };
+        }
+        match &report.outcome {
+            Ok(Outcome::Done) => Self::Success,
+            Err(_) if report.backs_off() => Self::Requeue,
+            Ok(Outcome::Requeue(_)) | Err(_) => Self::RequeueAfter,
+        }
+    }
 }
 
 /// The measurements of one controller.

@@ -1,9 +1,22 @@
 //! Runs passes: the queue, the workers and what wakes them.
 
+mod builder;
+mod driver;
+mod echo;
 mod leadership;
 mod meter;
 mod needs;
+mod piecemeal;
+mod plan;
+mod queue;
+mod route;
+mod watch;
 
-pub(crate) use leadership::{Leadership, Term};
-pub(crate) use meter::{Meter, PassResult};
-pub(crate) use needs::{Access, Needs};
+pub use self::{builder::Controller, watch::Watch};
+pub(crate) use self::{
+    driver::Driver,
+    leadership::{Leadership, Term},
+    meter::{Meter, PassResult},
+    needs::{Access, Needs},
+    plan::{Assembled, Plan},
+};

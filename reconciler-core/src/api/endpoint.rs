@@ -1,0 +1,201 @@
+//! Sends requests for single objects, each with a deadline.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Response, StatusCode, header};
+use kube::{
+    Client,
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
+    client::Body,
+    core::{Status, response::StatusDetails},
+};
+use serde_json::Value;
+
+use super::{Kind, ObjectKey, RawObject};
+use crate::text::cut;
+
+/// kube's client has no read timeout, and retries some refusals for many minutes.
+pub(super) const DEADLINE: Duration = Duration::from_secs(30);
+
+/// How much of a proxy's error page is quoted.
+const MAX_QUOTE_BYTES: usize = 512;
+
+pub(crate) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// The objects of one kind on the server.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    pub(crate) client: Client,
+    pub(crate) kind: Kind,
+    pub(crate) field_manager: String,
+}
+
+/// What a patch is sent to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part {
+    Object,
+    Status,
+}
+
+pub(crate) struct Reply {
+    pub(crate) object: Arc<RawObject>,
+    /// The fields that the schema pruned, as the server names them.
+    pub(crate) pruned: Vec<String>,
+}
+
+impl Endpoint {
+    /// `None` only if the server says that this object does not exist.
+    pub(crate) async fn get(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
+        let (requests, params) = (self.kind.requests(key.namespace()), GetParams::default());
+        let request = match self.kind.metadata_only {
+            true => requests.get_metadata(key.name(), &params),
+            false => requests.get(key.name(), &params),
+        };
+        match self.reply(request).await {
+            Ok(reply) => Ok(Some(reply.object)),
+            Err(kube::Error::Api(status)) if is_missing_object(&status) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) async fn merge(&self, key: &ObjectKey, part: Part, patch: &Value) -> kube::Result<Reply> {
+        let requests = self.kind.requests(key.namespace());
+        let params = PatchParams { field_manager: Some(self.field_manager.clone()), ..Default::default() };
+        let patch = Patch::Merge(patch);
+        self.reply(match part {
+            Part::Object => requests.patch(key.name(), &params, &patch),
+            Part::Status => requests.patch_subresource("status", key.name(), &params, &patch),
+        })
+        .await
+    }
+
+    pub(crate) async fn apply(&self, key: &ObjectKey, object: &Value) -> kube::Result<Reply> {
+        let params = PatchParams::apply(&self.field_manager).force();
+        self.reply(self.kind.requests(key.namespace()).patch(key.name(), &params, &Patch::Apply(object)))
+            .await
+    }
+
+    pub(crate) async fn create(&self, key: &ObjectKey, object: &Value) -> kube::Result<Reply> {
+        let params = PostParams { field_manager: Some(self.field_manager.clone()), ..Default::default() };
+        self.reply(self.kind.requests(key.namespace()).create(&params, object.to_string().into_bytes())).await
+    }
+
+    /// Returns the object if it lingers, held by finalizers or a grace period.
+    pub(crate) async fn delete(
+        &self,
+        key: &ObjectKey,
+        params: &DeleteParams,
+    ) -> kube::Result<Option<Arc<RawObject>>> {
+        let response = self.send(self.kind.requests(key.namespace()).delete(key.name(), params)).await?;
+        // The other possible answer is a `Status`.
+        Ok(RawObject::parse(response.body()).ok().filter(|object| object.deleting).map(Arc::new))
+    }
+
+    async fn reply(&self, request: Request) -> kube::Result<Reply> {
+        let response = self.send(request).await?;
+        let object = RawObject::parse(response.body()).map_err(kube::Error::SerdeError)?.into();
+        let mut pruned = Vec::new();
+        for warning in response.headers().get_all(header::WARNING) {
+            let warning = String::from_utf8_lossy(warning.as_bytes());
+            match pruned_field(&warning) {
+                Some(field) => pruned.push(field.to_owned()),
+                None => tracing::debug!(?warning, "the API server sent a warning"),
+            }
+        }
+        Ok(Reply { object, pruned })
+    }
+
+    async fn send(&self, request: Request) -> kube::Result<Response<String>> {
+        within(DEADLINE, async {
+            let (parts, body) = open(&self.client, request).await?.into_parts();
+            let text =
+                String::from_utf8(body.collect_bytes().await?.into()).map_err(kube::Error::FromUtf8)?;
+            Ok(Response::from_parts(parts, text))
+        })
+        .await
+    }
+}
+
+pub(crate) async fn within<T>(
+    deadline: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<T> {
+    tokio::time::timeout(deadline, request).await.unwrap_or_else(|_| {
+        Err(kube::Error::Service(format!("no answer from the API server within {deadline:?}").into()))
+    })
+}
+
+/// Sends a request and turns a refusal into an error. Unlike kube's own calls, it keeps the headers.
+pub(crate) async fn open(client: &Client, request: Request) -> kube::Result<Response<Body>> {
+    let response = client.send(request.map_err(kube::Error::BuildRequest)?.map(Body::from)).await?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let (parts, body) = response.into_parts();
+    let mut status = refusal(parts.status, &body.collect_bytes().await?);
+    let header = parts.headers.get(header::RETRY_AFTER);
+    if let Some(retry_after_seconds) = header.and_then(|value| value.to_str().ok()?.parse().ok()) {
+        let blank = StatusDetails {
+            name: String::new(),
+            group: String::new(),
+            kind: String::new(),
+            uid: String::new(),
+            causes: Vec::new(),
+            retry_after_seconds,
+        };
+        status.details = Some(StatusDetails { retry_after_seconds, ..status.details.unwrap_or(blank) });
+    }
+    Err(kube::Error::Api(status.boxed()))
+}
+
+fn refusal(code: StatusCode, body: &[u8]) -> Status {
+    let status = serde_json::from_slice(body).ok().filter(|status: &Status| !status.message.is_empty());
+    let quoted =
+        || Status::failure(cut(String::from_utf8_lossy(body).trim(), MAX_QUOTE_BYTES), &code.to_string());
+    status.unwrap_or_else(quoted).with_code(code.as_u16())
+}
+
+/// A 404 also comes from a proxy, or from a server that does not serve the kind just now.
+pub(super) fn is_missing_object(status: &Status) -> bool {
+    status.reason == "NotFound"
+        && !status.message.starts_with("the server could not find the requested resource")
+}
+
+/// From `299 - "unknown field \"status.id\""`.
+fn pruned_field(warning: &str) -> Option<&str> {
+    warning.split_once(r#""unknown field \""#)?.1.strip_suffix(r#"\"""#)
+}
+
+/// The HTTP code of a refusal.
+pub(crate) fn code_of(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// How long the server asked us to stay away.
+pub(crate) fn retry_after(status: &Status) -> Duration {
+    Duration::from_secs(status.details.as_ref().map_or(0, |details| details.retry_after_seconds.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_api_servers_own_404_means_gone() {
+        let gone = |body: &str| is_missing_object(&refusal(StatusCode::NOT_FOUND, body.as_bytes()));
+        assert!(gone(r#"{"reason":"NotFound","message":"buckets \"a\" not found"}"#));
+        assert!(!gone(
+            r#"{"reason":"NotFound","message":"the server could not find the requested resource"}"#
+        ));
+        assert!(!gone("404 page not found"));
+    }
+
+    #[test]
+    fn names_the_pruned_field() {
+        assert_eq!(pruned_field(r#"299 - "unknown field \"status.id\"""#), Some("status.id"));
+        assert_eq!(pruned_field(r#"299 - "v1 is deprecated""#), None);
+    }
+}

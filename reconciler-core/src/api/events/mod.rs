@@ -1,0 +1,210 @@
+//! Records `events.k8s.io/v1` Events in the background, so that no pass waits for one or fails by one.
+
+mod series;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::Client;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
+
+use self::series::{Delivery, Occurrence, Outbox, Series};
+use super::{Endpoint, Kind, ObjectKey, Part, RawObject, code_of, names::is_dns_subdomain};
+use crate::{
+    clock::{Clock, Dice, after},
+    outcome::describe,
+    text::cut,
+};
+
+const MAX_NOTE_BYTES: usize = 1024;
+const MAX_FIELD_BYTES: usize = 128;
+const SENT_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub(crate) enum EventType {
+    Normal,
+    Warning,
+}
+
+/// Records the events of one controller.
+pub(crate) struct Recorder {
+    events: Endpoint,
+    regarding: Kind,
+    agent: String,
+    instance: String,
+    clock: Clock,
+    dice: Dice,
+    outbox: Mutex<Outbox>,
+    added: Notify,
+}
+
+impl Recorder {
+    pub(crate) fn new(client: Client, regarding: Kind, agent: &str, clock: Clock, dice: Dice) -> Self {
+        let host = match clock {
+            Clock::System => hostname::get().ok(),
+            Clock::Anchored { .. } => None,
+        };
+        let instance = host.map_or_else(|| agent.to_owned(), |host| host.to_string_lossy().into_owned());
+        let field_manager = cut(agent, MAX_FIELD_BYTES).to_owned();
+        Self {
+            events: Endpoint { client, kind: Kind::of::<Event>(), field_manager },
+            regarding,
+            agent: agent.to_owned(),
+            instance: cut(&instance, MAX_FIELD_BYTES).to_owned(),
+            clock,
+            dice,
+            outbox: Mutex::default(),
+            added: Notify::new(),
+        }
+    }
+
+    pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: &str) {
+        let event = Occurrence {
+            uid: object.uid.clone(),
+            key: object.key.clone(),
+            type_,
+            action: if object.deleting { "Finalize" } else { "Reconcile" },
+            reason: if reason.is_empty() { "Unspecified" } else { cut(reason, MAX_FIELD_BYTES) }.to_owned(),
+            note: cut(note, MAX_NOTE_BYTES).to_owned(),
+        };
+        let added = self.outbox.lock().add(event, self.dice.id(), self.clock.now(), Instant::now());
+        match added {
+            Ok(()) => self.added.notify_one(),
+            Err(Occurrence { reason, note, .. }) => {
+                tracing::warn!(reason, note, "dropped an event: {} others wait to be sent", series::CAPACITY);
+            }
+        }
+    }
+
+    /// Sends events as they become due, until `stop` resolves, and then those that are left.
+    pub(crate) async fn run(&self, stop: impl Future<Output = ()>) {
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            let due = self.outbox.lock().next_due();
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                () = self.added.notified() => {}
+                () = sleep_until(due.unwrap_or_else(|| after(Duration::MAX))) => {}
+            }
+            self.send_due(Instant::now()).await;
+        }
+        self.flush().await;
+    }
+
+    /// Sends all events that wait, due or not.
+    pub(crate) async fn flush(&self) {
+        self.send_due(after(Duration::MAX)).await;
+    }
+
+    pub(crate) async fn send_due(&self, horizon: Instant) {
+        loop {
+            let batch: Vec<_> =
+                std::iter::from_fn(|| self.outbox.lock().take(horizon)).take(SENT_AT_ONCE).collect();
+            if batch.is_empty() {
+                return;
+            }
+            join_all(batch.into_iter().map(|(event, series)| self.deliver(event, series))).await;
+        }
+    }
+
+    async fn deliver(&self, event: Arc<Occurrence>, series: Series) {
+        let delivery = match self.send(&event, &series).await {
+            Ok(()) => Delivery::Stored,
+            Err(error) => {
+                let (key, reason, cause) = (&event.key, &event.reason, describe(&error));
+                if is_namespace_going(&error) {
+                    tracing::debug!(%key, reason, cause, "cannot record an event in a namespace that is deleted");
+                } else {
+                    tracing::warn!(%key, reason, cause, "cannot record an event");
+                }
+                match code_of(&error) {
+                    None | Some(429 | 500..) => Delivery::Failed,
+                    Some(_) => Delivery::Refused,
+                }
+            }
+        };
+        self.outbox.lock().sent(event, series.count, delivery, Instant::now());
+    }
+
+    async fn send(&self, event: &Occurrence, series: &Series) -> kube::Result<()> {
+        let name = event_name(event.key.name(), series.id);
+        let key = ObjectKey::namespaced(event.key.namespace().unwrap_or("default"), &name);
+        let counted = (series.count > 1)
+            .then(|| json!({"count": series.count, "lastObservedTime": MicroTime(series.last)}));
+        let patch = json!({"series": counted});
+        if series.created {
+            match self.events.merge(&key, Part::Object, &patch).await {
+                // Events expire after an hour.
+                Err(error) if code_of(&error) == Some(404) => {}
+                result => return result.map(drop),
+            }
+        }
+        let mut body = self.body(&key, event, series);
+        if let Some(counted) = counted {
+            body["series"] = counted;
+        }
+        match self.events.create(&key, &body).await {
+            // An earlier attempt got through after all.
+            Err(error) if code_of(&error) == Some(409) => self.events.merge(&key, Part::Object, &patch).await,
+            result => result,
+        }
+        .map(drop)
+    }
+
+    fn body(&self, key: &ObjectKey, event: &Occurrence, series: &Series) -> Value {
+        let mut body = json!({
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            "metadata": {"name": key.name(), "namespace": key.namespace()},
+            "eventTime": MicroTime(series.first),
+            "type": event.type_,
+            "action": event.action,
+            "reason": event.reason,
+            "note": event.note,
+            "reportingController": self.agent,
+            "reportingInstance": self.instance,
+            "regarding": {
+                "apiVersion": self.regarding.resource.api_version,
+                "kind": self.regarding.name(),
+                "namespace": event.key.namespace(),
+                "name": event.key.name(),
+                "uid": event.uid,
+            },
+        });
+        super::merge::drop_nulls(&mut body);
+        body
+    }
+}
+
+/// An Event's name must be a DNS subdomain. Those of some kinds, such as roles, need not be.
+fn event_name(object: &str, id: u64) -> String {
+    let stem = cut(object, 236).trim_end_matches(['-', '.']);
+    format!("{}.{id:016x}", if is_dns_subdomain(stem) { stem } else { "event" })
+}
+
+fn is_namespace_going(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.details.as_ref().is_some_and(|details| {
+        details.kind == "namespaces"
+            || details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_object_gets_a_valid_event_name() {
+        for object in ["a", "system:node", &"a.".repeat(126), &"é".repeat(200)] {
+            assert!(is_dns_subdomain(&event_name(object, u64::MAX)), "{object}");
+        }
+    }
+}

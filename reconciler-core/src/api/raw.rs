@@ -1,0 +1,291 @@
+//! An object as the server sent it.
+
+use std::{collections::BTreeMap, fmt, ops::Range};
+
+use kube::core::{Selector, SelectorExt};
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
+
+use super::{Object, ObjectKey, Version};
+
+/// Compact JSON without `managedFields`, beside the few fields that routing needs.
+///
+/// It keeps the fields that the Rust type does not know, and exists whether or not it fits that type.
+pub(crate) struct RawObject {
+    json: Box<str>,
+    metadata: Range<usize>,
+    status: Option<Range<usize>>,
+    pub(crate) key: ObjectKey,
+    pub(crate) uid: Box<str>,
+    pub(crate) version: Version,
+    pub(crate) generation: Option<i64>,
+    pub(crate) deleting: bool,
+    pub(crate) finalizers: Box<[String]>,
+    pub(crate) controller: Option<Box<Owner>>,
+}
+
+/// An owner reference.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Owner {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    controller: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header {
+    name: String,
+    namespace: Option<String>,
+    #[serde(default)]
+    uid: Box<str>,
+    resource_version: Version,
+    generation: Option<i64>,
+    deletion_timestamp: Option<String>,
+    finalizers: Option<Box<[String]>>,
+    owner_references: Option<Vec<Owner>>,
+}
+
+type Texts = BTreeMap<String, String>;
+
+/// A stored object does not fit its Rust type.
+#[derive(Debug, thiserror::Error)]
+#[error("{kind} {key} does not fit the Rust type: {problem}")]
+pub(crate) struct DecodeError {
+    kind: String,
+    key: ObjectKey,
+    problem: String,
+}
+
+impl RawObject {
+    pub(crate) fn parse(text: &str) -> serde_json::Result<Self> {
+        let Fields(fields) = serde_json::from_str(text)?;
+        let (mut metadata, mut status) = (0..0, None);
+        let mut json = String::with_capacity(text.len());
+        json.push('{');
+        for (name, value) in fields {
+            push_name(&mut json, name);
+            let start = json.len();
+            match name.get() {
+                "\"metadata\"" => {
+                    push_metadata(&mut json, value)?;
+                    metadata = start..json.len();
+                }
+                other => {
+                    json.push_str(value.get());
+                    if other == "\"status\"" {
+                        status = Some(start..json.len());
+                    }
+                }
+            }
+        }
+        json.push('}');
+
+        if metadata.is_empty() {
+            return Err(serde::de::Error::missing_field("metadata"));
+        }
+        let header: Header = serde_json::from_str(&json[metadata.clone()])?;
+        let mut owners = header.owner_references.into_iter().flatten();
+        Ok(Self {
+            // Copied, because shrinking in place would leave a hole behind every cached object.
+            json: json.as_str().into(),
+            metadata,
+            status,
+            key: ObjectKey::new(header.namespace.as_deref(), &header.name),
+            uid: header.uid,
+            version: header.resource_version,
+            generation: header.generation,
+            deleting: header.deletion_timestamp.is_some(),
+            finalizers: header.finalizers.unwrap_or_default(),
+            controller: owners.find(|owner| owner.controller == Some(true)).map(Box::new),
+        })
+    }
+
+    pub(crate) fn decode<K: Object>(&self) -> Result<K, DecodeError> {
+        self.decode_text(&self.json)
+    }
+
+    /// Decodes the object as if `status` were stored.
+    pub(crate) fn decode_with_status<K: Object>(&self, status: &Value) -> Result<K, DecodeError> {
+        let json = &self.json;
+        self.decode_text(&match &self.status {
+            Some(range) => format!("{}{status}{}", &json[..range.start], &json[range.end..]),
+            None => format!("{{\"status\":{status},{}", &json[1..]),
+        })
+    }
+
+    fn decode_text<K: Object>(&self, json: &str) -> Result<K, DecodeError> {
+        serde_json::from_str(json).map_err(|error| {
+            // Tracking the path is slow, so it waits for a failure.
+            let path =
+                serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json))
+                    .err()
+                    .map_or_else(|| ".".to_owned(), |error| error.path().to_string());
+            let kind = K::kind(&()).into_owned();
+            // serde quotes the offending value.
+            let problem = if kind == "Secret" { format!("at {path}") } else { format!("at {path}: {error}") };
+            DecodeError { kind, key: self.key.clone(), problem }
+        })
+    }
+
+    pub(crate) fn to_value(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(&self.json)
+    }
+
+    /// `Null` if there is none.
+    pub(crate) fn status(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(self.status_text())
+    }
+
+    pub(crate) fn observed_generation(&self) -> Option<i64> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Status {
+            observed_generation: Option<i64>,
+        }
+        serde_json::from_str::<Status>(self.status_text()).ok()?.observed_generation
+    }
+
+    pub(crate) fn has_status(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub(crate) fn matches(&self, selector: &Selector) -> bool {
+        #[derive(Default, Deserialize)]
+        struct Metadata {
+            labels: Option<Texts>,
+        }
+        selector.selects_all() || selector.matches(&self.metadata::<Metadata>().labels.unwrap_or_default())
+    }
+
+    pub(crate) fn annotations(&self) -> Texts {
+        #[derive(Default, Deserialize)]
+        struct Metadata {
+            annotations: Option<Texts>,
+        }
+        self.metadata::<Metadata>().annotations.unwrap_or_default()
+    }
+
+    /// The server validates metadata. Were it malformed all the same, `decode` would report it.
+    fn metadata<T: Default + serde::de::DeserializeOwned>(&self) -> T {
+        serde_json::from_str(&self.json[self.metadata.clone()]).unwrap_or_default()
+    }
+
+    fn status_text(&self) -> &str {
+        self.status.clone().map_or("null", |range| &self.json[range])
+    }
+}
+
+/// Leaves out the content, which may be a Secret's.
+impl fmt::Debug for RawObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key, self.version.as_str())
+    }
+}
+
+fn push_name(json: &mut String, name: &RawValue) {
+    if !json.ends_with('{') {
+        json.push(',');
+    }
+    json.push_str(name.get());
+    json.push(':');
+}
+
+fn push_metadata(json: &mut String, metadata: &RawValue) -> serde_json::Result<()> {
+    let Fields(fields) = serde_json::from_str(metadata.get())?;
+    json.push('{');
+    for (name, value) in fields.into_iter().filter(|(name, _)| name.get() != "\"managedFields\"") {
+        push_name(json, name);
+        json.push_str(value.get());
+    }
+    json.push('}');
+    Ok(())
+}
+
+/// The members of a JSON object, unparsed and in order.
+struct Fields<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Fields(Vec::with_capacity(12)))
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(field) = map.next_entry()? {
+            self.0.push(field);
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+impl RawObject {
+    pub(crate) fn sample(name: &str, uid: &str, version: &str) -> std::sync::Arc<Self> {
+        Self::from_metadata(
+            &serde_json::json!({"name": name, "namespace": "ns", "uid": uid, "resourceVersion": version}),
+        )
+    }
+
+    pub(crate) fn from_metadata(metadata: &Value) -> std::sync::Arc<Self> {
+        Self::parse(&serde_json::json!({"metadata": metadata}).to_string()).unwrap().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn drops_managed_fields_and_nothing_else() {
+        let mut sent = json!({
+            "metadata": {"managedFields": [{}], "name": "a", "resourceVersion": "1"},
+            "spec": {"managedFields": "mine", "te\"xt": "{"},
+            "status": {"unknown": 1},
+        });
+        let raw = RawObject::parse(&sent.to_string()).unwrap();
+        sent["metadata"].as_object_mut().unwrap().remove("managedFields");
+        assert_eq!(raw.to_value().unwrap(), sent);
+        assert_eq!(raw.status().unwrap(), json!({"unknown": 1}));
+    }
+
+    #[test]
+    fn decodes_with_another_status() {
+        for text in [r#""status":{"replicas":1},"#, ""] {
+            let text = format!(r#"{{{text}"metadata":{{"name":"a","resourceVersion":"1"}}}}"#);
+            let raw = RawObject::parse(&text).unwrap();
+            let decoded: Deployment = raw.decode_with_status(&json!({"replicas": 2})).unwrap();
+            assert_eq!(decoded.status.unwrap().replicas, Some(2));
+        }
+    }
+
+    #[test]
+    fn a_misfit_names_the_field_but_never_a_secret_value() {
+        let text = json!({
+            "metadata": {"name": "a", "resourceVersion": "1"},
+            "spec": {"replicas": "many"},
+            "data": "hunter2",
+        });
+        let raw = RawObject::parse(&text.to_string()).unwrap();
+        let message = raw.decode::<Deployment>().unwrap_err().to_string();
+        assert!(message.contains("spec.replicas") && message.contains("many"), "{message}");
+        let message = raw.decode::<Secret>().unwrap_err().to_string();
+        assert!(message.contains("data") && !message.contains("hunter2"), "{message}");
+    }
+}

@@ -1,0 +1,38 @@
+//! Which objects a watch covers.
+
+use kube::core::Selector;
+
+use crate::api::{Kind, names};
+
+/// Two controllers that ask for equal scopes share one watch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Scope {
+    pub(crate) kind: Kind,
+    /// `None` means all namespaces.
+    pub(crate) namespace: Option<String>,
+    pub(crate) labels: Selector,
+    pub(crate) fields: Option<String>,
+}
+
+impl Scope {
+    pub(crate) fn all(kind: Kind) -> Self {
+        Self { kind, namespace: None, labels: Selector::default(), fields: None }
+    }
+
+    pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
+        self.namespace.is_none() || self.namespace.as_deref() == namespace
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if let Some(namespace) = &self.namespace {
+            if !self.kind.namespaced {
+                return Err(format!(
+                    "{} is cluster-scoped, so its watch takes no namespace",
+                    self.kind.name()
+                ));
+            }
+            names::check_namespace(namespace)?;
+        }
+        names::check_selector(&self.labels)
+    }
+}

@@ -1,0 +1,377 @@
+//! The newest known state of each object: what the watch showed, under what our own writes returned.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::api::{ObjectKey, RawObject, Version};
+
+/// What is known about one key.
+#[derive(Debug)]
+pub(crate) enum Lookup {
+    Found(Arc<RawObject>),
+    Absent,
+    /// Only the server can tell.
+    Unsure,
+}
+
+/// Something that the watch or a list has shown. Replies to our own writes make none.
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    /// The new state, or the last one of a deleted object.
+    pub(crate) object: Arc<RawObject>,
+    pub(crate) previous: Option<Arc<RawObject>>,
+    pub(crate) deleted: bool,
+    /// Found by a list, which skips what happened in between and, after a restore of etcd, may even
+    /// go back in time.
+    pub(crate) listed: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    watched: BTreeMap<ObjectKey, Dated<Arc<RawObject>>>,
+    /// What we know that the watch has yet to show.
+    ahead: BTreeMap<ObjectKey, Dated<Ahead>>,
+    /// The keys of `watched`, by the UID of their controller.
+    controlled: BTreeMap<Box<str>, BTreeSet<ObjectKey>>,
+    /// Everything up to here has been shown. `None` while a list is under way.
+    position: Option<Version>,
+    lists_begun: u64,
+}
+
+struct Dated<T> {
+    value: T,
+    /// `lists_begun` when it was stored. A list that begins later replaces it.
+    list: u64,
+}
+
+enum Ahead {
+    Written(Arc<RawObject>),
+    /// The last known state of an object that no longer exists.
+    Gone(Arc<RawObject>),
+    Unknown,
+}
+
+impl Store {
+    pub(crate) fn get(&self, key: &ObjectKey) -> Lookup {
+        match self.ahead.get(key).map(|ahead| &ahead.value) {
+            Some(Ahead::Written(object)) if object.version.is_ordered() => Lookup::Found(object.clone()),
+            Some(Ahead::Written(_) | Ahead::Unknown) => Lookup::Unsure,
+            Some(Ahead::Gone(_)) => Lookup::Absent,
+            None => self.watched(key).cloned().map_or(Lookup::Absent, Lookup::Found),
+        }
+    }
+
+    pub(crate) fn watched_objects(&self) -> impl Iterator<Item = &Arc<RawObject>> {
+        self.watched.values().map(|entry| &entry.value)
+    }
+
+    /// The keys that may exist in `namespace`, or in any.
+    pub(crate) fn keys_in(&self, namespace: Option<&str>) -> BTreeSet<ObjectKey> {
+        let first = ObjectKey::new(namespace, "");
+        let inside = |key: &&ObjectKey| namespace.is_none() || key.namespace() == namespace;
+        let watched = self.watched.range(&first..).map(|(key, _)| key).take_while(inside);
+        let ahead = self.ahead.range(&first..).map(|(key, _)| key).take_while(inside);
+        watched.chain(ahead).cloned().collect()
+    }
+
+    /// The keys that the object with `uid` may control.
+    pub(crate) fn keys_controlled_by(&self, uid: &str) -> BTreeSet<ObjectKey> {
+        let ahead = self.ahead.iter().filter(|(_, ahead)| match &ahead.value {
+            Ahead::Written(object) => object.controller.as_ref().is_some_and(|owner| owner.uid == uid),
+            Ahead::Gone(_) => false,
+            Ahead::Unknown => true,
+        });
+        self.controlled.get(uid).into_iter().flatten().chain(ahead.map(|(key, _)| key)).cloned().collect()
+    }
+
+    /// The server answered a read or write with `object`.
+    pub(crate) fn answered(&mut self, object: &Arc<RawObject>) {
+        let key = &object.key;
+        let overtaken = self.ahead.get(key).is_some_and(|ahead| match &ahead.value {
+            Ahead::Written(newest) => newest.version > object.version,
+            Ahead::Gone(last) => last.uid == object.uid,
+            Ahead::Unknown => false,
+        });
+        if overtaken {
+            return;
+        }
+        // The watch may even have shown the object's deletion by now.
+        let shown = self.position.as_ref().is_some_and(|position| *position >= object.version)
+            || self
+                .watched
+                .get(key)
+                .is_some_and(|w| w.list == self.lists_begun && w.value.version >= object.version);
+        if shown {
+            self.ahead.remove(key);
+        } else {
+            self.put_ahead(key, Ahead::Written(object.clone()));
+        }
+    }
+
+    /// The server says that `last` no longer exists.
+    pub(crate) fn answered_gone(&mut self, last: &Arc<RawObject>) {
+        let key = &last.key;
+        let written = match self.ahead.get(key).map(|ahead| &ahead.value) {
+            Some(Ahead::Written(object) | Ahead::Gone(object)) => Some(object),
+            _ => None,
+        };
+        if written.or(self.watched(key)).is_some_and(|known| known.uid == last.uid) {
+            self.put_ahead(key, Ahead::Gone(last.clone()));
+        } else if written.is_none() {
+            self.ahead.remove(key);
+        }
+    }
+
+    /// The server has nothing under `key`.
+    pub(crate) fn answered_absent(&mut self, key: &ObjectKey) {
+        match self.watched(key).cloned() {
+            Some(last) => self.put_ahead(key, Ahead::Gone(last)),
+            None => drop(self.ahead.remove(key)),
+        }
+    }
+
+    /// A write to `key` may or may not have happened.
+    pub(crate) fn unanswered(&mut self, key: &ObjectKey) {
+        self.put_ahead(key, Ahead::Unknown);
+    }
+
+    pub(crate) fn watch_showed(&mut self, object: Arc<RawObject>, deleted: bool) -> Change {
+        self.position = Some(object.version.clone());
+        self.retire_ahead(&object, deleted);
+        let previous = self.replace(&object.key, (!deleted).then(|| object.clone()));
+        Change { object, previous, deleted, listed: false }
+    }
+
+    pub(crate) fn watch_reached(&mut self, version: Version) {
+        // These are outside the watch's selectors, or it would have shown them.
+        self.ahead
+            .retain(|_, ahead| !matches!(&ahead.value, Ahead::Written(object) if object.version <= version));
+        self.position = Some(version);
+    }
+
+    pub(crate) fn list_began(&mut self) {
+        self.lists_begun += 1;
+        self.position = None;
+    }
+
+    /// Takes one item in place, so that a list never needs a second copy of the cache.
+    pub(crate) fn list_showed(&mut self, object: Arc<RawObject>) -> impl Iterator<Item = Change> + use<> {
+        let key = &object.key;
+        let replaced_ahead = self.ahead.get(key).is_some_and(|ahead| ahead.list < self.lists_begun);
+        if replaced_ahead {
+            self.ahead.remove(key);
+        }
+        self.retire_ahead(&object, false);
+        let (previous, namesake) = match self.replace(key, Some(object.clone())) {
+            Some(other) if other.uid != object.uid => (None, Some(other)),
+            previous => (previous, None),
+        };
+        let changed =
+            replaced_ahead || previous.as_ref().is_none_or(|previous| previous.version != object.version);
+        let change = changed.then_some(Change { object, previous, deleted: false, listed: true });
+        namesake.map(missing_from_list).into_iter().chain(change)
+    }
+
+    pub(crate) fn list_ended(&mut self, version: Version) -> Vec<Change> {
+        let current = self.lists_begun;
+        let unlisted = self.watched.values().filter(|entry| entry.list < current);
+        let mut missing: BTreeMap<_, _> =
+            unlisted.map(|entry| (entry.value.key.clone(), entry.value.clone())).collect();
+        for key in missing.keys() {
+            self.replace(key, None);
+        }
+        self.ahead.retain(|key, ahead| {
+            let stale = ahead.list < current;
+            let listed = self.watched.get(key).map(|entry| &entry.value);
+            match &ahead.value {
+                Ahead::Unknown => !stale,
+                Ahead::Written(object) | Ahead::Gone(object) if !stale && object.version > version => true,
+                Ahead::Gone(last) if listed.is_some_and(|listed| listed.uid == last.uid) => true,
+                Ahead::Written(object) if !stale && !object.version.is_ordered() => true,
+                Ahead::Written(object) | Ahead::Gone(object) => {
+                    if listed.is_none() {
+                        missing.entry(key.clone()).or_insert_with(|| object.clone());
+                    }
+                    false
+                }
+            }
+        });
+        self.position = Some(version);
+        missing.into_values().map(missing_from_list).collect()
+    }
+
+    fn watched(&self, key: &ObjectKey) -> Option<&Arc<RawObject>> {
+        self.watched.get(key).map(|entry| &entry.value)
+    }
+
+    fn put_ahead(&mut self, key: &ObjectKey, value: Ahead) {
+        self.ahead.insert(key.clone(), Dated { value, list: self.lists_begun });
+    }
+
+    /// Forgets what we knew ahead of the watch, if `shown` has caught up with it.
+    fn retire_ahead(&mut self, shown: &RawObject, deleted: bool) {
+        let caught_up = self.ahead.get(&shown.key).is_some_and(|ahead| match &ahead.value {
+            Ahead::Written(object) => shown.version >= object.version || deleted && shown.uid == object.uid,
+            Ahead::Gone(last) if shown.uid == last.uid => deleted,
+            Ahead::Gone(last) => shown.version > last.version,
+            Ahead::Unknown => false,
+        });
+        if caught_up {
+            self.ahead.remove(&shown.key);
+        }
+    }
+
+    fn replace(&mut self, key: &ObjectKey, object: Option<Arc<RawObject>>) -> Option<Arc<RawObject>> {
+        let previous = self.watched.remove(key).map(|entry| entry.value);
+        if let Some(owner) = previous.as_ref().and_then(|previous| previous.controller.as_ref())
+            && let Some(keys) = self.controlled.get_mut(owner.uid.as_str())
+            && keys.remove(key)
+            && keys.is_empty()
+        {
+            self.controlled.remove(owner.uid.as_str());
+        }
+        if let Some(value) = object {
+            if let Some(owner) = &value.controller {
+                self.controlled.entry(owner.uid.as_str().into()).or_default().insert(key.clone());
+            }
+            self.watched.insert(key.clone(), Dated { value, list: self.lists_begun });
+        }
+        previous
+    }
+}
+
+fn missing_from_list(object: Arc<RawObject>) -> Change {
+    Change { object, previous: None, deleted: true, listed: true }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn a(version: &str) -> Arc<RawObject> {
+        RawObject::sample("a", "uid", version)
+    }
+
+    fn list(store: &mut Store, objects: &[Arc<RawObject>], version: &str) -> Vec<String> {
+        store.list_began();
+        let mut changes: Vec<_> =
+            objects.iter().flat_map(|object| store.list_showed(object.clone())).collect();
+        changes.extend(store.list_ended(version.into()));
+        changes
+            .iter()
+            .map(|change| format!("{}{:?}", if change.deleted { "-" } else { "+" }, change.object))
+            .collect()
+    }
+
+    fn holding(version: &str) -> Store {
+        let mut store = Store::default();
+        list(&mut store, &[a(version)], version);
+        store
+    }
+
+    fn read(store: &Store) -> String {
+        format!("{:?}", store.get(&ObjectKey::namespaced("ns", "a")))
+    }
+
+    #[test]
+    fn a_lagging_watch_never_undoes_our_write() {
+        let mut store = holding("1");
+        store.answered(&a("10"));
+        store.watch_showed(a("9"), false);
+        assert_eq!(read(&store), "Found(ns/a@10)");
+        store.watch_showed(a("11"), false);
+        assert_eq!(read(&store), "Found(ns/a@11)");
+        assert!(store.ahead.is_empty());
+    }
+
+    #[test]
+    fn a_late_reply_brings_no_deleted_object_back() {
+        let mut store = holding("1");
+        store.watch_showed(a("3"), true);
+        store.answered(&a("2"));
+        assert_eq!(read(&store), "Absent");
+        store.answered_gone(&a("2"));
+        assert!(store.ahead.is_empty());
+    }
+
+    #[test]
+    fn a_gone_object_stays_hidden_until_the_watch_agrees() {
+        let mut store = holding("1");
+        store.answered_gone(&a("2"));
+        store.watch_showed(a("2"), false);
+        assert_eq!(read(&store), "Absent");
+        store.watch_showed(a("3"), true);
+        store.watch_showed(RawObject::sample("a", "next", "4"), false);
+        assert_eq!(read(&store), "Found(ns/a@4)");
+    }
+
+    #[test]
+    fn versions_without_order_need_the_server_until_the_watch_shows_ours() {
+        let mut store = holding("x");
+        store.answered(&a("z"));
+        store.watch_showed(a("y"), false);
+        assert_eq!(read(&store), "Unsure");
+        store.watch_showed(a("z"), false);
+        assert_eq!(read(&store), "Found(ns/a@z)");
+    }
+
+    #[test]
+    fn after_a_write_of_unknown_outcome_only_the_server_can_tell() {
+        let mut store = holding("1");
+        store.unanswered(&a("1").key);
+        store.watch_showed(a("2"), false);
+        assert_eq!(read(&store), "Unsure");
+        store.answered(&a("2"));
+        assert_eq!(read(&store), "Found(ns/a@2)");
+    }
+
+    #[test]
+    fn a_later_list_heals_a_restore() {
+        let mut store = holding("5");
+        store.answered(&a("90"));
+        assert_eq!(list(&mut store, &[a("5")], "6"), ["+ns/a@5"]);
+        assert_eq!(read(&store), "Found(ns/a@5)");
+        store.answered(&a("7"));
+        assert_eq!(read(&store), "Found(ns/a@7)");
+    }
+
+    #[test]
+    fn a_write_during_a_list_outlives_it() {
+        let mut store = holding("1");
+        store.list_began();
+        store.answered(&a("9"));
+        assert_eq!(store.list_showed(a("1")).count(), 0);
+        assert!(store.list_ended("8".into()).is_empty());
+        assert_eq!(read(&store), "Found(ns/a@9)");
+    }
+
+    #[test]
+    fn a_list_reports_what_changed_went_or_was_replaced() {
+        let mut store = Store::default();
+        let old = |name| RawObject::sample(name, "old", "1");
+        list(&mut store, &["same", "changed", "replaced", "gone"].map(old), "1");
+        store.answered(&RawObject::sample("brief", "old", "2"));
+        let now = [
+            old("same"),
+            RawObject::sample("changed", "old", "3"),
+            RawObject::sample("replaced", "new", "4"),
+        ];
+        let expected = ["+ns/changed@3", "-ns/replaced@1", "+ns/replaced@4", "-ns/brief@2", "-ns/gone@1"];
+        assert_eq!(list(&mut store, &now, "5"), expected);
+    }
+
+    #[test]
+    fn keys_of_a_namespace_leave_out_one_with_a_longer_name() {
+        let mut store = Store::default();
+        let within = |namespace| {
+            RawObject::from_metadata(
+                &serde_json::json!({"name": "a", "namespace": namespace, "resourceVersion": "1"}),
+            )
+        };
+        list(&mut store, &["ns", "ns-b", "ns2", "a"].map(within), "1");
+        assert_eq!(store.keys_in(Some("ns")), [ObjectKey::namespaced("ns", "a")].into());
+        assert_eq!(store.keys_in(None).len(), 4);
+    }
+}

@@ -1,0 +1,104 @@
+//! Requests whose answers reach the cache, so that no later read is older.
+
+use std::sync::Arc;
+
+use super::{Cache, Health, Lookup, Store};
+use crate::api::{Endpoint, ObjectKey, RawObject, Reply, code_of};
+
+pub(crate) struct WriteThrough {
+    pub(crate) endpoint: Endpoint,
+    /// `None` where the pass runs under someone else's controller.
+    pub(crate) cache: Option<Arc<Cache>>,
+}
+
+impl WriteThrough {
+    /// From the cache, unless that cannot tell.
+    pub(crate) async fn read(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
+        let cached = self.cache.as_ref().filter(|cache| cache.health() == Health::Synced);
+        match cached.map_or(Lookup::Unsure, |cache| cache.store().get(key)) {
+            Lookup::Found(object) => Ok(Some(object)),
+            Lookup::Absent => Ok(None),
+            Lookup::Unsure => self.fetch(key).await,
+        }
+    }
+
+    /// From the server.
+    pub(crate) async fn fetch(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
+        let object = self.endpoint.get(key).await?;
+        self.tell(|store| match &object {
+            Some(object) => store.answered(object),
+            None => store.answered_absent(key),
+        });
+        Ok(object)
+    }
+
+    /// The current state of `known`, or `None` if it is gone. A successor of the same name is left for
+    /// the watch to show, so that it comes after the deletion.
+    pub(crate) async fn refetch(&self, known: &Arc<RawObject>) -> kube::Result<Option<Arc<RawObject>>> {
+        let fresh = self.endpoint.get(&known.key).await?;
+        if let Some(cache) = &self.cache
+            && fresh.as_ref().is_some_and(|fresh| fresh.version < known.version)
+        {
+            tracing::warn!("the API server went back to an older version, as after a restore; listing again");
+            cache.request_relist();
+        }
+        let fresh = fresh.filter(|fresh| fresh.uid == known.uid);
+        self.answered(known, fresh.as_ref());
+        Ok(fresh)
+    }
+
+    pub(crate) async fn write(
+        &self,
+        key: &ObjectKey,
+        request: impl Future<Output = kube::Result<Reply>>,
+    ) -> kube::Result<Reply> {
+        let reply = self.guarded(key, request).await?;
+        self.tell(|store| store.answered(&reply.object));
+        Ok(reply)
+    }
+
+    /// Runs a write. If it ends without a clear answer or is cancelled, the next read asks the server.
+    pub(crate) async fn guarded<T>(
+        &self,
+        key: &ObjectKey,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> kube::Result<T> {
+        let mut doubt = Doubt { through: self, key: Some(key) };
+        let result = request.await;
+        if result.as_ref().err().is_none_or(Self::surely_changed_nothing) {
+            doubt.key = None;
+        }
+        result
+    }
+
+    /// `known` is now `current`, or gone.
+    pub(crate) fn answered(&self, known: &Arc<RawObject>, current: Option<&Arc<RawObject>>) {
+        self.tell(|store| match current {
+            Some(current) => store.answered(current),
+            None => store.answered_gone(known),
+        });
+    }
+
+    pub(crate) fn surely_changed_nothing(error: &kube::Error) -> bool {
+        matches!(code_of(error), Some(400..500)) || matches!(error, kube::Error::BuildRequest(_))
+    }
+
+    fn tell(&self, update: impl FnOnce(&mut Store)) {
+        if let Some(cache) = &self.cache {
+            update(&mut cache.store());
+        }
+    }
+}
+
+struct Doubt<'a> {
+    through: &'a WriteThrough,
+    key: Option<&'a ObjectKey>,
+}
+
+impl Drop for Doubt<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.through.tell(|store| store.unanswered(key));
+        }
+    }
+}

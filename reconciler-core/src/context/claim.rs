@@ -1,0 +1,145 @@
+//! Which finalizers on an object are ours, and how they must change.
+
+use serde_json::{Value, json};
+
+use crate::api::RawObject;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    /// `None` with `no_finalizer`.
+    pub(crate) finalizer: Option<String>,
+    pub(crate) former: &'static [&'static str],
+    pub(crate) lazy: bool,
+    pub(crate) class: Option<Class>,
+}
+
+/// The controllers of all classes share one finalizer name. So the one that adds it signs for it, in an
+/// annotation whose key is that name and whose value is the class.
+#[derive(Clone, Debug)]
+pub(crate) struct Class {
+    pub(crate) annotation: &'static str,
+    pub(crate) value: String,
+}
+
+/// A change to an object's finalizers.
+#[derive(Debug, PartialEq)]
+pub(crate) struct FinalizerPatch {
+    pub(crate) finalizers: Vec<String>,
+    annotations: Option<Value>,
+}
+
+impl FinalizerPatch {
+    pub(crate) fn to_json(&self) -> Value {
+        let mut patch = json!({"metadata": {"finalizers": self.finalizers}});
+        if let Some(annotations) = &self.annotations {
+            patch["metadata"]["annotations"] = annotations.clone();
+        }
+        patch
+    }
+}
+
+impl Claim {
+    pub(crate) fn is_of_our_class(&self, object: &RawObject) -> bool {
+        self.class
+            .as_ref()
+            .is_none_or(|class| object.annotations().get(class.annotation) == Some(&class.value))
+    }
+
+    /// Whether the object has a finalizer that this controller must release.
+    pub(crate) fn holds(&self, object: &RawObject) -> bool {
+        self.is_named_on(object)
+            && self.class.as_ref().is_none_or(|class| {
+                let annotations = object.annotations();
+                let signature = self.finalizer.as_ref().and_then(|finalizer| annotations.get(finalizer));
+                signature.or(annotations.get(class.annotation)).is_none_or(|holder| *holder == class.value)
+            })
+    }
+
+    pub(crate) fn is_last_on(&self, object: &RawObject) -> bool {
+        object.finalizers.iter().all(|name| self.is_ours(name))
+    }
+
+    /// What must be stored before `reconcile_kind` may run on a live object.
+    pub(crate) fn prepare(&self, object: &RawObject) -> Option<FinalizerPatch> {
+        match self.finalizer {
+            // Nothing would be finalized, so a former name can only strand the object.
+            None => self.release(object),
+            Some(_) if self.lazy && !self.is_named_on(object) => None,
+            Some(_) => self.add(object),
+        }
+    }
+
+    /// Adds the finalizer, or takes it over from another class.
+    pub(crate) fn add(&self, object: &RawObject) -> Option<FinalizerPatch> {
+        let finalizer = self.finalizer.as_ref()?;
+        let missing = !object.finalizers.contains(finalizer);
+        let unsigned =
+            self.class.as_ref().filter(|class| object.annotations().get(finalizer) != Some(&class.value));
+        (missing || unsigned.is_some()).then(|| FinalizerPatch {
+            finalizers: object.finalizers.iter().chain(missing.then_some(finalizer)).cloned().collect(),
+            annotations: unsigned.map(|class| json!({finalizer: class.value})),
+        })
+    }
+
+    pub(crate) fn release(&self, object: &RawObject) -> Option<FinalizerPatch> {
+        self.holds(object).then(|| FinalizerPatch {
+            finalizers: object.finalizers.iter().filter(|name| !self.is_ours(name)).cloned().collect(),
+            annotations: self
+                .class
+                .as_ref()
+                .and(self.finalizer.as_ref())
+                .map(|finalizer| json!({finalizer: null})),
+        })
+    }
+
+    fn is_named_on(&self, object: &RawObject) -> bool {
+        object.finalizers.iter().any(|name| self.is_ours(name))
+    }
+
+    fn is_ours(&self, name: &str) -> bool {
+        self.finalizer.as_deref() == Some(name) || self.former.contains(&name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn claim(class: Option<&str>) -> Claim {
+        let class = class.map(|value| Class { annotation: "class", value: value.into() });
+        Claim { finalizer: Some("ours".into()), former: &["old"], lazy: false, class }
+    }
+
+    fn object(finalizers: &[&str], annotations: &Value) -> Arc<RawObject> {
+        let metadata = json!({"name": "a", "resourceVersion": "1", "finalizers": finalizers, "annotations": annotations});
+        RawObject::from_metadata(&metadata)
+    }
+
+    #[test]
+    fn other_finalizers_keep_their_order() {
+        let added = claim(None).add(&object(&["z", "a"], &json!({}))).unwrap();
+        assert_eq!(added.to_json(), json!({"metadata": {"finalizers": ["z", "a", "ours"]}}));
+        let released = claim(None).release(&object(&["z", "ours", "old", "a"], &json!({}))).unwrap();
+        assert_eq!(released.finalizers, ["z", "a"]);
+    }
+
+    #[test]
+    fn the_old_class_holds_the_finalizer_until_the_new_one_signs() {
+        let (blue, green) = (claim(Some("blue")), claim(Some("green")));
+        let moved = object(&["ours"], &json!({"class": "green", "ours": "blue"}));
+        assert!(blue.holds(&moved) && !green.holds(&moved));
+        let takeover = json!({"metadata": {"finalizers": ["ours"], "annotations": {"ours": "green"}}});
+        assert_eq!(green.prepare(&moved).unwrap().to_json(), takeover);
+        let signed = object(&["ours"], &json!({"class": "green", "ours": "green"}));
+        assert!(!blue.holds(&signed) && green.holds(&signed));
+        assert_eq!(green.prepare(&signed), None);
+    }
+
+    #[test]
+    fn an_unsigned_finalizer_belongs_to_the_objects_class() {
+        let inherited = object(&["old"], &json!({"class": "green"}));
+        assert!(!claim(Some("blue")).holds(&inherited) && claim(Some("green")).holds(&inherited));
+    }
+}

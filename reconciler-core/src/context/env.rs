@@ -1,0 +1,68 @@
+//! What all passes of one controller share.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{Claim, StatusWrites, Tracker};
+use crate::{
+    api::{EventType, Kind, RawObject, Recorder},
+    cache::{Cache, WriteThrough},
+    clock::Clock,
+};
+
+/// How many different faults of the set-up are remembered as logged.
+const MAX_REPORTED: usize = 256;
+
+pub(crate) struct Env {
+    /// The reconciled kind.
+    pub(crate) primary: WriteThrough,
+    pub(crate) claim: Claim,
+    pub(crate) status: StatusWrites,
+    pub(crate) clock: Clock,
+    /// `None` with events off.
+    pub(crate) recorder: Option<Recorder>,
+    /// Indexed by `SourceId`.
+    pub(crate) sources: Vec<Source>,
+    pub(crate) tracker: Mutex<Tracker>,
+    pub(crate) reported: Mutex<BTreeSet<String>>,
+}
+
+/// A declared kind.
+pub(crate) struct Source {
+    pub(crate) owned: bool,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) api: WriteThrough,
+}
+
+impl Env {
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.primary.endpoint.kind
+    }
+
+    pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: &str) {
+        if let Some(recorder) = &self.recorder {
+            recorder.record(object, type_, reason, note);
+        }
+    }
+
+    /// `fields` were pruned from an object of `kind` that the pass of `subject` wrote.
+    pub(crate) fn report_pruned(&self, subject: &RawObject, reason: &str, kind: &Kind, fields: &[String]) {
+        for field in fields {
+            let message =
+                format!("the server pruned {field:?}, which the schema of {kind} lacks: update the CRD");
+            self.log_once(&message);
+            self.record(subject, EventType::Warning, reason, &message);
+        }
+    }
+
+    /// Logs a fault of the set-up, which every object runs into, the first time that it is met.
+    pub(crate) fn log_once(&self, message: &str) {
+        let mut reported = self.reported.lock();
+        if reported.len() < MAX_REPORTED && reported.insert(message.to_owned()) {
+            tracing::error!("{message}");
+        } else {
+            tracing::debug!(again = true, "a known fault of the set-up recurred");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The traits that an operator's author implements.
+
+use std::future::ready;
+
+use super::Context;
+use crate::{Failure, Outcome};
+
+/// Makes the world match a live object of kind `K`.
+///
+/// Hooks must be idempotent: any of them may run again, after a crash even when it had succeeded. They
+/// may also be cancelled at an `await`, by the pass timeout, a shutdown or the loss of leadership.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no `reconcile_kind` for `{K}`",
+    label = "cannot reconcile `{K}`",
+    note = "write `impl ReconcileKind<{K}> for {Self}` with `async fn reconcile_kind(&self, object: &mut {K}, ctx: &Context<{K}>) -> Result<Outcome, Failure>`"
+)]
+pub trait ReconcileKind<K>: Send + Sync + 'static {
+    /// Runs when the object, or anything that its last pass read through `ctx`, has changed; at start-up;
+    /// and at each resync. The finalizer is stored before, unless it is lazy.
+    ///
+    /// Changes to the object's status are stored whatever this returns, also after a panic or a timeout.
+    /// Changes to its spec or metadata are not: use [`Context::patch`].
+    fn reconcile_kind(
+        &self,
+        object: &mut K,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + Send;
+
+    /// Classifies what `reconcile_kind` and `finalize_kind` return, in one place. The result decides the
+    /// reason and the retry.
+    fn on_failure(&self, _object: &K, failure: Failure) -> Failure {
+        failure
+    }
+
+    /// Runs in place of `reconcile_kind` on a replica that does not lead the object. Nothing is written.
+    fn observe_kind(&self, _object: &K) -> impl Future<Output = Result<(), Failure>> + Send {
+        ready(Ok(()))
+    }
+
+    /// Runs on every replica that sees the object disappear, or leave a server-side selector. It is for
+    /// state in memory: a process that is down at the time never learns of the deletion.
+    fn observe_deletion(&self, _last_seen: &K) -> impl Future<Output = Result<(), Failure>> + Send {
+        ready(Ok(()))
+    }
+}
+
+/// Cleans up after an object of kind `K` before it disappears.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no `finalize_kind` for `{K}`",
+    label = "cannot finalize `{K}`",
+    note = "write `impl FinalizeKind<{K}> for {Self}` with `async fn finalize_kind(&self, object: &mut {K}, ctx: &Context<{K}>) -> Result<Outcome, Failure>`",
+    note = "if there is nothing to clean up, write `#[reconciler(no_finalizer)]` instead"
+)]
+pub trait FinalizeKind<K> {
+    /// Runs while the object is being deleted and has our finalizer. Only [`Outcome::Done`] releases it;
+    /// after that, this process retries the writes but never the hook. Status is stored as for
+    /// [`reconcile_kind`](ReconcileKind::reconcile_kind), which may never have run.
+    fn finalize_kind(
+        &self,
+        object: &mut K,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + Send;
+}

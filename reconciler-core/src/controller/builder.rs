@@ -1,0 +1,209 @@
+//! The settings of one controller.
+
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use kube::{Client, core::Selector};
+
+use super::{
+    Watch,
+    plan::{Backoff, Plan, Settings, Trigger},
+};
+use crate::{
+    api::{Kind, Object, ObjectKey},
+    cache::Scope,
+    conditions::Lifecycle,
+    context::Definition,
+    pass::{AnyHooks, Behaviour},
+};
+
+/// The controller of kind `K`, ready to be tuned and [run](Self::run).
+///
+/// [`GenReconciler::controller`](crate::GenReconciler::controller) makes one. Settings that cannot work
+/// are reported when it starts.
+#[must_use = "a controller does nothing until it is run"]
+pub struct Controller<K> {
+    settings: Settings,
+    behaviour: Behaviour<K>,
+}
+
+impl<K: Object> Controller<K> {
+    pub(crate) fn new(client: Client, definition: &Definition<K>, hooks: Box<dyn AnyHooks<K>>) -> Self {
+        let Definition { finalizer, lazy_finalizer, former_finalizers, status, class, conditions, crd } =
+            *definition;
+        let kind = Kind::of::<K>();
+        let settings = Settings {
+            client,
+            agent: format!("{}-controller", kind.name().to_lowercase()),
+            field_manager: None,
+            scope: Scope::all(kind),
+            declarations: Vec::new(),
+            triggers: Vec::new(),
+            workers: 2,
+            resync: Duration::from_secs(10 * 60 * 60),
+            backoff: Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(1000) },
+            events: true,
+            finalizer,
+            finalizer_override: None,
+            lazy_finalizer,
+            former_finalizers,
+            status,
+            class_annotation: class,
+            class: None,
+            crd,
+            happy_condition: conditions.as_ref().map(Lifecycle::happy),
+        };
+        let timeout = Duration::from_secs(10 * 60);
+        let behaviour =
+            Behaviour { hooks, conditions, labels: Selector::default(), filters: Vec::new(), timeout };
+        Self { settings, behaviour }
+    }
+
+    /// How many objects may be in a pass at once. The default is 2.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.settings.workers = workers;
+        self
+    }
+
+    /// How long a hook may run before it is cancelled, its status stored and the pass retried. The
+    /// default is 10 minutes.
+    pub fn pass_timeout(mut self, timeout: Duration) -> Self {
+        self.behaviour.timeout = timeout;
+        self
+    }
+
+    /// The delay after a key's first failure, and the limit up to which it doubles with each further one.
+    /// The defaults are 5 ms and 1000 s. Up to a tenth of jitter is added.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.settings.backoff = Backoff { first, longest };
+        self
+    }
+
+    /// How often every object gets a pass although nothing has changed. The default is 10 hours. A resync
+    /// reads the cache, not the server.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.settings.resync = period;
+        self
+    }
+
+    /// Whether to record Events. On by default.
+    pub fn events(mut self, record: bool) -> Self {
+        self.settings.events = record;
+        self
+    }
+
+    /// The controller's name in events and metrics. The default is `<lower-case kind>-controller`.
+    pub fn agent(mut self, name: impl Into<String>) -> Self {
+        self.settings.agent = name.into();
+        self
+    }
+
+    /// The manager of the fields that it writes. The default is the [agent](Self::agent).
+    pub fn field_manager(mut self, name: impl Into<String>) -> Self {
+        self.settings.field_manager = Some(name.into());
+        self
+    }
+
+    /// Replaces the derive's finalizer name. Deployments of one operator that split a kind between them
+    /// by [labels](Self::labels) or a [filter](Self::filter) each need their own.
+    pub fn finalizer(mut self, name: impl Into<String>) -> Self {
+        self.settings.finalizer_override = Some(name.into());
+        self
+    }
+
+    /// Keeps to one namespace instead of the whole cluster.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.settings.scope.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Reconciles only objects that have this value in the annotation that `#[reconciler(class = "..")]`
+    /// names. One that changes its class is still finalized here, until its new controller takes it over.
+    pub fn class(mut self, value: impl Into<String>) -> Self {
+        self.settings.class = Some(value.into());
+        self
+    }
+
+    /// Reconciles only objects with these labels. One that has our finalizer is finalized regardless.
+    pub fn labels(mut self, selector: Selector) -> Self {
+        self.behaviour.labels.extend(selector);
+        self
+    }
+
+    /// Reconciles only objects for which `keep` is true. One that has our finalizer is finalized
+    /// regardless. Several filters must all agree.
+    pub fn filter(mut self, keep: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.behaviour.filters.push(Box::new(keep));
+        self
+    }
+
+    /// Leaves an object alone while `is_paused` is true: no hook, no write. If it is deleted meanwhile, it
+    /// is finalized.
+    pub fn pause_when(self, is_paused: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.filter(move |object| !is_paused(object))
+    }
+
+    /// Has the server send only objects with these labels, which saves memory on a large kind.
+    ///
+    /// **An object that loses the labels keeps our finalizer, and nothing will release it.** Prefer
+    /// [`labels`](Self::labels) where the kind fits into memory.
+    pub fn server_labels(mut self, selector: Selector) -> Self {
+        self.settings.scope.labels.extend(selector);
+        self
+    }
+
+    /// As [`server_labels`](Self::server_labels), and with the same danger, for a field selector.
+    pub fn server_fields(mut self, selector: impl Into<String>) -> Self {
+        self.settings.scope.fields = Some(selector.into());
+        self
+    }
+
+    /// Declares a kind of children, which hooks may [apply](crate::Context::apply), delete and read. A
+    /// change to one wakes the object that controls it.
+    pub fn owns<T: Object>(mut self, watch: Watch<T>) -> Self {
+        self.settings.declarations.push(watch.owned());
+        self
+    }
+
+    /// Declares a kind that hooks may [read](crate::Context::get). A change to an object wakes those whose
+    /// last pass read it.
+    pub fn reads<T: Object>(mut self, watch: Watch<T>) -> Self {
+        self.settings.declarations.push(watch.read());
+        self
+    }
+
+    /// As [`reads`](Self::reads), and a change also wakes the keys that `map` gives for the object's old
+    /// and new state. `map` runs on the controller's own task, so it must not block.
+    pub fn watches<T: Object, Keys: IntoIterator<Item = ObjectKey>>(
+        mut self,
+        watch: Watch<T>,
+        map: impl Fn(&T) -> Keys + Send + 'static,
+    ) -> Self {
+        self.settings.declarations.push(watch.mapped(map));
+        self
+    }
+
+    /// Wakes each key that `keys` yields. One without an object is ignored, as is the end of the stream.
+    pub fn triggers(mut self, keys: impl Stream<Item = ObjectKey> + Send + 'static) -> Self {
+        self.settings.triggers.push(keys.map(Trigger::Key).boxed());
+        self
+    }
+
+    /// Starts a [resync](Self::resync) each time that `signals` yields.
+    pub fn resync_on(mut self, signals: impl Stream<Item = ()> + Send + 'static) -> Self {
+        self.settings.triggers.push(signals.map(|()| Trigger::All).boxed());
+        self
+    }
+
+    pub(crate) fn client(&self) -> &Client {
+        &self.settings.client
+    }
+
+    pub(crate) fn agent_name(&self) -> &str {
+        &self.settings.agent
+    }
+
+    pub(crate) fn into_plan(self) -> Plan {
+        Plan::new(self.settings, self.behaviour)
+    }
+}

@@ -1,0 +1,267 @@
+//! The loop of one controller. It alone touches the queue, so nothing in it needs a lock.
+
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::select_all};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Assembled, Leadership, Meter, PassResult,
+    echo::{Known, Wake},
+    leadership::{Bucket, bucket_of},
+    plan::Trigger,
+    queue::{Lane, Queue},
+    route::concerned,
+};
+use crate::{
+    api::{ObjectKey, RawObject},
+    cache::{Change, Notice},
+    clock::after,
+    context::SourceId,
+    pass::{Departed, Job, Memory, Report},
+};
+
+/// How many notices are taken in before the workers get a turn.
+const BATCH: usize = 256;
+
+pub(crate) struct Driver {
+    controller: Assembled,
+    leadership: Leadership,
+    meter: Arc<dyn Meter>,
+    queue: Queue,
+    keys: BTreeMap<ObjectKey, KeyState>,
+    passes: JoinSet<Ended>,
+}
+
+#[derive(Default)]
+struct KeyState {
+    known: Known,
+    failures: u32,
+    /// The running pass takes what is here; deletions that are seen meanwhile start a new one.
+    memory: Option<Box<Memory>>,
+    /// While a pass runs: the changes that came meanwhile. An echo can come before its reply.
+    unjudged: Option<Vec<Wake>>,
+}
+
+struct Ended {
+    key: ObjectKey,
+    memory: Box<Memory>,
+    /// `None` if the pass was cancelled by the loss of its bucket.
+    report: Option<Report>,
+    started: Instant,
+}
+
+impl Driver {
+    pub(crate) fn new(controller: Assembled, leadership: Leadership, meter: Arc<dyn Meter>) -> Self {
+        Self {
+            controller,
+            leadership,
+            meter,
+            queue: Queue::default(),
+            keys: BTreeMap::new(),
+            passes: JoinSet::new(),
+        }
+    }
+
+    /// Starts passes until `stop`, and returns when those have ended. The caches must have been filled.
+    pub(crate) async fn run(mut self, stop: CancellationToken) {
+        let mut notices = self.subscribe();
+        let mut triggers = select_all(mem::take(&mut self.controller.settings.triggers));
+        let mut buckets = self.leadership.subscribe();
+        let mut terms: Vec<_> = buckets.borrow_and_update().iter().map(Bucket::term).collect();
+        let mut resync = self.next_resync();
+        let mut batch = Vec::new();
+        self.queue_cached(|_| true, lane_at_start);
+        while !stop.is_cancelled() {
+            self.start_passes();
+            let wake_at = self.queue.next_timer().map_or(resync, |timer| timer.min(resync));
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                Some(ended) = self.passes.join_next() => self.end_pass(ended),
+                Ok(()) = buckets.changed() => {
+                    let before = mem::replace(&mut terms, buckets.borrow_and_update().iter().map(Bucket::term).collect());
+                    let gained = |bucket: usize| terms[bucket].is_some() && terms[bucket] != before[bucket];
+                    self.queue_cached(|key| gained(bucket_of(key, terms.len())), lane_at_start);
+                }
+                () = sleep_until(wake_at) => {}
+                1.. = notices.recv_many(&mut batch, BATCH) => {}
+                Some(trigger) = triggers.next() => match trigger {
+                    Trigger::Key(key) => self.push(key, Lane::Change),
+                    Trigger::All => self.queue_cached(|_| true, |_| Lane::Sweep),
+                },
+            }
+            // Whichever branch ran: passes that end without a pause must not keep changes waiting.
+            batch.extend(std::iter::from_fn(|| notices.try_recv().ok()).take(BATCH));
+            batch.drain(..).for_each(|(source, notice)| self.notice(source, notice));
+            if Instant::now() >= resync {
+                resync = self.next_resync();
+                self.queue_cached(|_| true, |_| Lane::Sweep);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        while let Some(ended) = self.passes.join_next().await {
+            self.end_pass(ended);
+        }
+    }
+
+    /// `None` stands for the reconciled kind.
+    fn subscribe(&self) -> mpsc::UnboundedReceiver<(Option<SourceId>, Notice)> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let env = &self.controller.env;
+        let sources = env.sources.iter().enumerate().map(|(id, source)| (Some(id), &source.cache));
+        for (id, cache) in env.primary.cache.iter().map(|cache| (None, cache)).chain(sources) {
+            let sender = sender.clone();
+            // Fails only once the controller has stopped.
+            cache.subscribe(move |notice| drop(sender.send((id, notice))));
+        }
+        receiver
+    }
+
+    fn next_resync(&self) -> Instant {
+        after(self.controller.dice.jitter(self.controller.settings.resync))
+    }
+
+    fn queue_cached(&mut self, wanted: impl Fn(&ObjectKey) -> bool, lane: impl Fn(&RawObject) -> Lane) {
+        let Some(cache) = &self.controller.env.primary.cache else { return };
+        let objects: Vec<_> = cache.store().watched_objects().cloned().collect();
+        for object in objects.iter().filter(|object| wanted(&object.key)) {
+            self.push(object.key.clone(), lane(object));
+        }
+    }
+
+    fn push(&mut self, key: ObjectKey, lane: Lane) {
+        if self.queue.push(key, lane, Instant::now()) {
+            self.meter.queued();
+        }
+    }
+
+    fn notice(&mut self, source: Option<SourceId>, notice: Notice) {
+        let env = self.controller.env.clone();
+        match (source, notice) {
+            (None, Notice::Changed(Change { object, deleted: true, listed, .. })) => {
+                let key = object.key.clone();
+                let memory = self.keys.entry(key.clone()).or_default().memory.get_or_insert_default();
+                memory.departed.push_back(Departed { last_seen: object, witnessed: !listed });
+                self.push(key, Lane::Change);
+            }
+            (None, Notice::Changed(change)) => {
+                self.wake(change.object.key.clone(), Wake::new(&change, true, None))
+            }
+            (None, Notice::Recovered) => {}
+            (Some(id), Notice::Changed(change)) => {
+                let declaration = &self.controller.settings.declarations[id];
+                let (same_kind, debounce) =
+                    (declaration.scope.kind.is_same_as(env.kind()), declaration.debounce);
+                for key in concerned(&env, id, declaration, &change) {
+                    let own = same_kind && key == change.object.key;
+                    self.wake(key, Wake::new(&change, own, debounce));
+                }
+            }
+            (Some(id), Notice::Recovered) => {
+                let readers = env.tracker.lock().all_readers(id);
+                readers.into_iter().for_each(|key| self.push(key, Lane::Change));
+            }
+        }
+    }
+
+    fn wake(&mut self, key: ObjectKey, wake: Wake) {
+        if let Some(state) = self.keys.get_mut(&key) {
+            if let Some(unjudged) = &mut state.unjudged {
+                return unjudged.push(wake);
+            }
+            if !state.known.is_news(&wake) {
+                return;
+            }
+        }
+        match wake.debounce {
+            Some(delay) => self.queue.push_at(key, after(delay)),
+            None => self.push(key, Lane::Change),
+        }
+    }
+
+    fn start_passes(&mut self) {
+        let started = Instant::now();
+        while self.queue.fire_timer(started) {
+            self.meter.queued();
+        }
+        while self.passes.len() < self.controller.settings.workers
+            && let Some((key, ready_since)) = self.queue.pop()
+        {
+            self.meter.pass_started(started.duration_since(ready_since));
+            let state = self.keys.entry(key.clone()).or_default();
+            state.unjudged = Some(Vec::new());
+            let mut memory = state.memory.take().unwrap_or_default();
+            let (pass, permit) = (self.controller.pass.clone(), self.leadership.admit(&key));
+            self.passes.spawn(async move {
+                let signals = permit.as_ref().map(|permit| (permit.interrupted.clone(), permit.lost.clone()));
+                let (interrupted, lost) = signals.unwrap_or_default();
+                let job = Job { key, given: None, leading: permit.is_some(), interrupted };
+                let report = tokio::select! {
+                    biased;
+                    () = lost.cancelled() => None,
+                    report = pass.run(&job, &mut memory) => Some(report),
+                };
+                Ended { key: job.key, memory, report, started }
+            });
+        }
+        self.meter.queue_depth(self.queue.len());
+    }
+
+    fn end_pass(&mut self, ended: Result<Ended, tokio::task::JoinError>) {
+        // A pass catches its own panics, so its task fails only with the runtime.
+        let Ok(Ended { key, mut memory, report, started }) = ended else { return };
+        let Assembled { settings, env, dice, .. } = &self.controller;
+        env.tracker.lock().end_pass(&key);
+        let report = report.unwrap_or_default();
+        self.meter.pass_ended(PassResult::of(&report), started.elapsed());
+        if report.panicked {
+            self.meter.panicked();
+        }
+
+        let state = self.keys.entry(key.clone()).or_default();
+        memory.departed.extend(state.memory.take().into_iter().flat_map(|meanwhile| meanwhile.departed));
+        state.memory = memory.tidy().then_some(memory);
+        let backoff = if report.backs_off() {
+            dice.jitter(settings.backoff.after(state.failures))
+        } else {
+            Duration::ZERO
+        };
+        let delay = report.next_pass_in(backoff);
+        if report.backs_off() {
+            state.failures = state.failures.saturating_add(1);
+        } else if delay.is_none() || report.failures().next().is_none() {
+            state.failures = 0;
+        }
+        let forget = report.seen.is_none() && delay.is_none() && state.memory.is_none();
+        state.known.learn(report.seen, report.echoes);
+        let unjudged = state.unjudged.take().unwrap_or_default();
+        if forget {
+            self.keys.remove(&key);
+        }
+
+        if let Some(delay) = delay {
+            self.meter.retried();
+            self.queue.push_at(key.clone(), after(delay));
+        }
+        if report.overtaken {
+            self.push(key.clone(), Lane::Change);
+        }
+        unjudged.into_iter().for_each(|wake| self.wake(key.clone(), wake));
+        if self.queue.done(&key, Instant::now()) {
+            self.meter.queued();
+        }
+    }
+}
+
+/// What changed while no replica was at work is a change too, although it comes in a list.
+fn lane_at_start(object: &RawObject) -> Lane {
+    let lags = object.observed_generation().is_some_and(|observed| Some(observed) != object.generation);
+    let untouched = !object.has_status() && object.finalizers.is_empty();
+    if object.deleting || lags || untouched { Lane::Change } else { Lane::Sweep }
+}

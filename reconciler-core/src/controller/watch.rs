@@ -1,0 +1,119 @@
+//! The declaration of a kind that a controller uses besides its own.
+
+use std::{marker::PhantomData, time::Duration};
+
+use kube::core::Selector;
+
+use crate::{
+    api::{DecodeError, Kind, Object, ObjectKey},
+    cache::{Change, Scope},
+};
+
+type OnChange<T> = Box<dyn Fn(&Change) -> Result<T, DecodeError> + Send>;
+
+/// Which objects of kind `T` a controller caches, and which of their changes count.
+///
+/// By default these are all objects in the controller's [namespace](crate::Controller::namespace), or
+/// in the cluster if it has none. With `PartialObjectMeta<T>` as the type, only metadata is watched.
+/// Controllers of one [`Operator`](crate::Operator) that ask for the same objects share one watch.
+#[must_use]
+pub struct Watch<T> {
+    declaration: Declaration,
+    kind: PhantomData<fn() -> T>,
+}
+
+pub(crate) struct Declaration {
+    pub(crate) scope: Scope,
+    /// No namespace was chosen, so the controller's applies.
+    pub(super) inherits_namespace: bool,
+    pub(crate) owned: bool,
+    pub(super) filters: Vec<OnChange<bool>>,
+    pub(super) mapper: Option<OnChange<Vec<ObjectKey>>>,
+    pub(super) debounce: Option<Duration>,
+}
+
+impl<T: Object> Watch<T> {
+    /// Watches every `T`, and counts every change.
+    pub fn new() -> Self {
+        let declaration = Declaration {
+            scope: Scope::all(Kind::of::<T>()),
+            inherits_namespace: true,
+            owned: false,
+            filters: Vec::new(),
+            mapper: None,
+            debounce: None,
+        };
+        Self { declaration, kind: PhantomData }
+    }
+
+    /// Watches this namespace only. For several, declare the kind once for each.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.declaration.scope.namespace = Some(namespace.into());
+        self.declaration.inherits_namespace = false;
+        self
+    }
+
+    /// Watches all namespaces, even if the controller keeps to one.
+    pub fn all_namespaces(mut self) -> Self {
+        self.declaration.scope.namespace = None;
+        self.declaration.inherits_namespace = false;
+        self
+    }
+
+    /// Has the server send only objects with these labels.
+    pub fn labels(mut self, selector: Selector) -> Self {
+        self.declaration.scope.labels.extend(selector);
+        self
+    }
+
+    /// Has the server send only objects that match this field selector, such as `type=kubernetes.io/tls`.
+    pub fn fields(mut self, selector: impl Into<String>) -> Self {
+        self.declaration.scope.fields = Some(selector.into());
+        self
+    }
+
+    /// Lets an update wake objects only if `counts(old, new)`. Creation and deletion always do, and the
+    /// cache stays current either way. It runs on the controller's own task, so it must not block.
+    pub fn filter(mut self, counts: impl Fn(&T, &T) -> bool + Send + 'static) -> Self {
+        self.declaration.filters.push(Box::new(move |change| match &change.previous {
+            Some(old) if !change.deleted => Ok(counts(&old.decode()?, &change.object.decode()?)),
+            _ => Ok(true),
+        }));
+        self
+    }
+
+    /// Wakes an object this long after the first of a burst of changes, once for all of them.
+    pub fn debounce(mut self, delay: Duration) -> Self {
+        self.declaration.debounce = Some(delay);
+        self
+    }
+
+    pub(super) fn read(self) -> Declaration {
+        self.declaration
+    }
+
+    pub(super) fn owned(self) -> Declaration {
+        Declaration { owned: true, ..self.declaration }
+    }
+
+    pub(super) fn mapped<Keys: IntoIterator<Item = ObjectKey>>(
+        self,
+        map: impl Fn(&T) -> Keys + Send + 'static,
+    ) -> Declaration {
+        let mapper = move |change: &Change| {
+            let mut keys = Vec::from_iter(map(&change.object.decode()?));
+            // A misfit was reported when it came, and maps to nothing.
+            if let Some(Ok(old)) = change.previous.as_ref().map(|old| old.decode()) {
+                keys.extend(map(&old));
+            }
+            Ok(keys)
+        };
+        Declaration { mapper: Some(Box::new(mapper)), ..self.declaration }
+    }
+}
+
+impl<T: Object> Default for Watch<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

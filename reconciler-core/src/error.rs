@@ -1,0 +1,36 @@
+//! Why an operator cannot start or go on.
+
+use crate::Failure;
+
+/// Why an operator cannot start or go on. What goes wrong with one object is retried instead.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting cannot work.
+    #[error("{owner}: {problem}")]
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The name of the controller or operator.
+        owner: String,
+        /// What is wrong, and how to mend it.
+        problem: String,
+    },
+    /// At start-up, the reconciled kind is not installed or may not be listed.
+    #[error("{controller} cannot start: {problem}")]
+    #[non_exhaustive]
+    KindUnavailable {
+        /// The controller's agent name.
+        controller: String,
+        /// What is wrong, and how to mend it.
+        problem: String,
+    },
+    /// The handlers for SIGTERM and Ctrl-C could not be installed.
+    #[error("cannot listen for signals")]
+    Signals(#[source] std::io::Error),
+    /// A task of the operator has panicked, as a stream of triggers may.
+    #[error("the operator cannot go on")]
+    Crashed(#[source] tokio::task::JoinError),
+    /// A pass under kube's own controller failed and should be retried.
+    #[error("{0}")]
+    Pass(Failure),
+}

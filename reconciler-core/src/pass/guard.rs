@@ -1,0 +1,41 @@
+//! Runs a hook so that nothing it does can take the pass down with it.
+
+use std::{any::Any, panic::AssertUnwindSafe, time::Duration};
+
+use futures::FutureExt;
+use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Failure, clock::after};
+
+#[derive(Debug, thiserror::Error)]
+#[error("panicked: {0}")]
+pub(crate) struct Panicked(String);
+
+impl Panicked {
+    pub(crate) fn new(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+        Self(text.unwrap_or("no message").to_owned())
+    }
+}
+
+/// Turns a panic into a failure.
+pub(crate) async fn catching<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    // A half-changed status is what we want: it holds all that the hook had learned.
+    let caught = AssertUnwindSafe(work).catch_unwind().await;
+    caught.unwrap_or_else(|payload| Err(Failure::from(Panicked::new(&*payload)).reason("Panicked")))
+}
+
+pub(super) async fn guarded<T>(
+    hook: impl Future<Output = Result<T, Failure>>,
+    timeout: Duration,
+    interrupted: &CancellationToken,
+) -> Result<T, Failure> {
+    let deadline = after(timeout);
+    tokio::select! {
+        biased;
+        result = catching(hook) => result,
+        () = interrupted.cancelled() => Err(Failure::waiting("Interrupted", "the replica stopped in mid-pass")),
+        () = sleep_until(deadline) => Err(Failure::from(format!("the hook timed out after {timeout:?}")).reason("TimedOut")),
+    }
+}

@@ -1,0 +1,54 @@
+//! What passes on one key hand on to each other.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use crate::{
+    api::{RawObject, StatusChange},
+    context::Applied,
+};
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// Objects of this key that were seen deleted, oldest first. They come before a successor.
+    pub(crate) departed: VecDeque<Departed>,
+    /// A successor of the same name must never get these, so they go by UID.
+    notes: Vec<(Box<str>, Notes)>,
+}
+
+pub(crate) struct Departed {
+    pub(crate) last_seen: Arc<RawObject>,
+    /// The watch showed the deletion itself, so `last_seen` is how the object ended.
+    pub(crate) witnessed: bool,
+}
+
+/// What is remembered about one object.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// `finalize_kind` has returned `Done`.
+    pub(crate) finalized: bool,
+    /// The next hook starts from this, so that an id of an external resource outlives a failed write.
+    pub(crate) unwritten: Option<StatusChange>,
+    pub(crate) applied: Applied,
+}
+
+impl Memory {
+    pub(crate) fn notes(&mut self, uid: &str) -> &mut Notes {
+        let index = self.notes.iter().position(|(known, _)| **known == *uid).unwrap_or_else(|| {
+            self.notes.reserve_exact(1);
+            self.notes.push((uid.into(), Notes::default()));
+            self.notes.len() - 1
+        });
+        &mut self.notes[index].1
+    }
+
+    pub(crate) fn forget(&mut self, uid: &str) {
+        self.notes.retain(|(known, _)| **known != *uid);
+    }
+
+    /// Frees what says nothing, and tells whether anything is left.
+    pub(crate) fn tidy(&mut self) -> bool {
+        self.notes
+            .retain(|(_, notes)| notes.finalized || notes.unwritten.is_some() || !notes.applied.is_empty());
+        !self.notes.is_empty() || !self.departed.is_empty()
+    }
+}
