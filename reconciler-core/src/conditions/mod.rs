@@ -8,6 +8,8 @@ mod mirror;
 mod schema;
 mod set;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use condition::{Condition, ConditionStatus, Severity};
