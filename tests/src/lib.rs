@@ -19,6 +19,7 @@ mod logs;
 mod plane;
 mod running;
 mod scenario;
+pub mod scripted;
 mod wait;
 mod world;
 
