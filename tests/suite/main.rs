@@ -1,4 +1,5 @@
 //! Every scenario, in one binary so that it links once.
 
 mod control_plane;
+mod differential;
 mod embedded;

@@ -1,16 +1,32 @@
 //! Brings an incoming object into the form in which it is stored.
 
 use k8s_openapi::ByteString;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     catalog::{CRDS, Kind, NAMESPACES},
     object::{Object, drop_nulls, entries, is_blank},
-    refusal::{Cause, Refusal, Result},
+    refusal::{Refusal, Result},
     request::Call,
-    schema::At,
+    schema::{At, Nulls},
     server::Target,
 };
+
+/// The object in the body of a create or a replace.
+pub(super) fn receive(target: &Target, call: &Call, warnings: &mut Vec<String>) -> Result<Value> {
+    call.check_write_options()?;
+    let mut object = call.document()?;
+    decode(&target.kind, call, &mut object, warnings, Refusal::bad_request)?;
+    if object.text("apiVersion") != target.kind.api_version {
+        return Err(Refusal::bad_request(format_args!(
+            "the API version in the data ({}) does not match the expected API version ({})",
+            object.text("apiVersion"),
+            target.kind.api_version
+        )));
+    }
+    place(target, &mut object)?;
+    Ok(object)
+}
 
 /// Checks the types in the envelope, prunes and defaults. `refuse` words a failure, since its code depends on the verb.
 pub(super) fn decode(
@@ -39,9 +55,9 @@ pub(super) fn decode(
     {
         return Err(refuse(problem));
     }
-    let complaints = normalize(kind, object).into_iter().map(|path| format!("unknown field {path:?}"));
+    let complaints =
+        normalize(kind, object, Nulls::Prune).into_iter().map(|path| format!("unknown field {path:?}"));
     match call.option("fieldValidation") {
-        "" | "Warn" => warnings.extend(complaints),
         "Ignore" => {}
         "Strict" if complaints.len() == 0 => {}
         "Strict" => {
@@ -50,19 +66,24 @@ pub(super) fn decode(
                 complaints.collect::<Vec<_>>().join(", ")
             )));
         }
-        other => {
-            return Err(Refusal::unprocessable(format_args!(
-                "fieldValidation: Unsupported value: {other:?}"
-            )));
-        }
+        _ => warnings.extend(complaints),
     }
     Ok(())
 }
 
 /// Prunes, defaults and drops what is empty, as storage would. Returns the paths of the unknown fields.
-pub(super) fn normalize(kind: &Kind, object: &mut Value) -> Vec<String> {
+pub(super) fn normalize(kind: &Kind, object: &mut Value, nulls: Nulls) -> Vec<String> {
+    for field in ["labels", "annotations"] {
+        let values = object
+            .meta_mut()
+            .get_mut(field)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flat_map(Map::values_mut);
+        values.filter(|value| value.is_null()).for_each(|value| *value = Value::from(""));
+    }
     let mut unknown = Vec::new();
-    kind.schema.conform(object, At::Root, &mut unknown);
+    kind.schema.conform(object, At::Root, nulls, &mut unknown);
     if let Value::Object(meta) = object.meta_mut() {
         meta.retain(|_, value| !is_blank(value));
     }
@@ -82,20 +103,12 @@ pub(super) fn normalize(kind: &Kind, object: &mut Value) -> Vec<String> {
 /// Checks that `object` is the one that the URL names, and gives it the URL's namespace.
 pub(super) fn place(target: &Target, object: &mut Value) -> Result<()> {
     let kind = &target.kind;
-    if object.text("apiVersion") != kind.api_version {
+    if kind.is_builtin() && object.text("kind") != kind.name {
         return Err(Refusal::bad_request(format_args!(
-            "the API version in the data ({}) does not match the expected API version ({})",
-            object.text("apiVersion"),
-            kind.api_version
+            "{} cannot be handled as a {}",
+            object.text("kind"),
+            kind.name
         )));
-    }
-    if !kind.name.is_empty() && object.text("kind") != kind.name {
-        let cause = Cause::invalid("kind", &object["kind"], format_args!("must be {}", kind.name));
-        return if kind.is_builtin() {
-            Err(Refusal::bad_request(cause))
-        } else {
-            Refusal::unless_valid(kind, object, &[cause])
-        };
     }
     if target.namespace.is_empty() {
         object.meta_mut().unset("namespace");

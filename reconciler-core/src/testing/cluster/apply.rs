@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::{
     admission,
     catalog::Kind,
-    fields::{Fields, Shape, step},
+    fields::{Fields, KEYLESS, Shape, step},
     managers::Writer,
     object::{Object, is_blank},
     refusal::{Refusal, Result},
     reply::Reply,
     request::Call,
-    schema::At,
+    schema::{At, Nulls},
     server::{Part, Server, Target},
     write::Draft,
 };
@@ -26,6 +26,7 @@ impl Server {
         warnings: &mut Vec<String>,
     ) -> Result<Reply> {
         let kind = &*target.kind;
+        call.check_write_options()?;
         if call.option("fieldManager").is_empty() {
             return Err(Refusal::unprocessable("fieldManager: Required value: is required for apply patch"));
         }
@@ -54,24 +55,18 @@ impl Server {
         }
         managers.settle(&writer, &live, &value, call.flag("force"))?;
 
-        admission::normalize(kind, &mut value);
-        if old.is_none() && value.name().is_empty() {
-            value.meta_mut().set("name", target.name);
+        admission::normalize(kind, &mut value, Nulls::Keep);
+        if old.is_none() && !value.uid().is_empty() {
+            let why = format_args!(
+                "uid mismatch: the provided object specified uid {}, and no existing object was found",
+                value.uid()
+            );
+            return Err(Refusal::conflict(kind, target.name, why));
         }
         admission::place(target, &mut value)?;
         match old {
             Some(old) => self.update(target, call, &old, Draft { value, managers }, warnings),
-            None if value.uid().is_empty() => {
-                value.meta_mut().unset("resourceVersion");
-                self.create(target, call, Draft { value, managers }, warnings)
-            }
-            None => {
-                let why = format_args!(
-                    "uid mismatch: the provided object specified UID {}, and no existing object was found",
-                    value.uid()
-                );
-                Err(Refusal::conflict(kind, target.name, why))
-            }
+            None => self.create(target, call, Draft { value, managers }, warnings),
         }
     }
 }
@@ -107,7 +102,7 @@ fn find_unmergeable(shape: Shape, value: &Value, at: At) -> Option<String> {
             items.iter().enumerate().find_map(|(index, item)| {
                 let at = At::Index(&at, index);
                 match shape.divides(value).then(|| shape.step_to(item)) {
-                    Some(step) if step == "k:{}" => {
+                    Some(step) if step == KEYLESS => {
                         Some(format!("{at}: the item has none of the list's keys"))
                     }
                     Some(step) if !seen.insert(step.clone()) => {
@@ -186,7 +181,12 @@ fn remove(shape: Shape, value: &mut Value, fields: &Fields) {
     let keep = |step: String, shape: Shape, value: &mut Value| match fields.children.get(&step) {
         Some(inner) if inner.is_member => false,
         Some(inner) => {
+            let was_blank = is_blank(value);
             remove(shape, value, inner);
+            // A real server leaves null, not an empty map or list, even where the schema then refuses it.
+            if !was_blank && is_blank(value) {
+                *value = Value::Null;
+            }
             true
         }
         None => true,

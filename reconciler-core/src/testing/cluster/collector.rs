@@ -69,10 +69,12 @@ impl Server {
             self.check_dependents(&object);
             self.finish_foreground(key);
         }
-        for content in self.contents(&object).cloned().collect::<Vec<_>>() {
-            self.delete_object(&content, Propagation::Background, false);
+        if matches!(key.resource(), NAMESPACES | CRDS) {
+            for content in self.contents(&object).cloned().collect::<Vec<_>>() {
+                self.delete_object(&content, Propagation::Background, false);
+            }
+            self.remove_if_released(key);
         }
-        self.remove_if_released(key);
     }
 
     fn remove_if_released(&mut self, key: &Key) {

@@ -10,6 +10,9 @@ use super::{
     schema::{ListType, MapType, Schema},
 };
 
+/// The step to an item that has none of its list's keys.
+pub(super) const KEYLESS: &str = "k:{}";
+
 /// What is known about the structure of a value.
 #[derive(Clone, Copy)]
 pub(super) enum Shape<'a> {
@@ -63,6 +66,16 @@ impl<'a> Shape<'a> {
             (Self::Declared(schema), Value::Array(_)) => schema.list_type != ListType::Atomic,
             _ => value.is_object(),
         }
+    }
+
+    /// Whether `value` has a part of the wrong type, or an item without its list's keys.
+    pub(super) fn is_flawed(self, value: &'a Value) -> bool {
+        let Self::Declared(schema) = self else { return false };
+        (!value.is_null() && schema.json_type.is_some_and(|expected| !expected.admits(value)))
+            || self
+                .children(value)
+                .iter()
+                .any(|child| child.step == KEYLESS || child.shape.is_flawed(child.value))
     }
 
     /// What identifies `item` in a list of this shape.
@@ -223,16 +236,26 @@ impl Difference {
             (Some(old), None) => difference.removed = Fields::all(shape, old),
             (Some(old), Some(new)) if old != new => {
                 let mut pairs = BTreeMap::new();
-                for child in shape.children(old) {
-                    pairs.insert(child.step, (child.shape, Some(child.value), None));
-                }
-                for child in shape.children(new) {
-                    pairs.entry(child.step).or_insert((child.shape, None, None)).2 = Some(child.value);
+                for (side, value) in [old, new].into_iter().enumerate() {
+                    for child in shape.children(value) {
+                        pairs.entry(child.step).or_insert((child.shape, [Vec::new(), Vec::new()])).1[side]
+                            .push(child.value);
+                    }
                 }
                 let is_whole = |value: &Value| !value.is_null() && !shape.divides(value);
                 difference.written.is_member = pairs.is_empty() || is_whole(old) || is_whole(new);
-                for (step, (shape, old, new)) in pairs {
-                    let inner = Self::between(shape, old, new);
+                for (step, (shape, [old, new])) in pairs {
+                    let inner = if old == new {
+                        continue;
+                    } else if old.len() > 1 || new.len() > 1 {
+                        // Items that repeat a key cannot be paired, so they count as replaced.
+                        let all = |items: &[&Value]| {
+                            items.first().map(|item| Fields::all(shape, item)).unwrap_or_default()
+                        };
+                        Self { written: all(&new), removed: all(&old) }
+                    } else {
+                        Self::between(shape, old.first().copied(), new.first().copied())
+                    };
                     difference.written.insert(step.clone(), inner.written);
                     difference.removed.insert(step, inner.removed);
                 }

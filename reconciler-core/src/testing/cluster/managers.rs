@@ -15,6 +15,17 @@ use super::{
     server::Part,
 };
 
+const UNOWNED: [&str; 8] = [
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "selfLink",
+    "managedFields",
+];
+
 #[derive(Clone, Default)]
 pub(super) struct Managers(BTreeMap<Manager, Claim>);
 
@@ -56,13 +67,11 @@ impl Writer<'_> {
         fields.is_member = false;
         fields.children.retain(|step, inner| match (step.as_str(), self.part) {
             ("f:status", Part::Main) => !self.kind.has_status,
-            (step, Part::Status) => step == "f:status",
-            ("f:apiVersion" | "f:kind", _) => false,
+            ("f:spec", Part::Status) | ("f:apiVersion" | "f:kind", _) => false,
+            // A write to the status changes no metadata, yet a real server counts it.
             ("f:metadata", _) => {
-                const OWNABLE: [&str; 5] =
-                    ["f:labels", "f:annotations", "f:finalizers", "f:ownerReferences", "f:generateName"];
                 inner.is_member = false;
-                inner.children.retain(|step, _| OWNABLE.contains(&step.as_str()));
+                inner.children.retain(|step, _| !UNOWNED.contains(&step.trim_start_matches("f:")));
                 !inner.is_empty()
             }
             _ => true,

@@ -1,6 +1,5 @@
 //! Merge, JSON and strategic merge patches.
 
-use json_patch::{AddOperation, PatchOperation};
 use serde_json::{Value, json};
 
 use super::{
@@ -35,6 +34,7 @@ impl Server {
             STRATEGIC if target.kind.is_builtin() => strategic_patch,
             _ => return Err(Refusal::unsupported_media_type(&[JSON, MERGE, APPLY].join(", "))),
         };
+        call.check_write_options()?;
         if !call.option("force").is_empty() {
             return Err(Refusal::unprocessable("force: Forbidden: may not be specified for non-apply patch"));
         }
@@ -72,32 +72,48 @@ fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
         )));
     }
     let mut copied = 0;
-    for step in steps {
-        let path = step.text("path");
+    for mut step in steps {
+        adapt(object, &mut step);
         let source = step.get("from").and_then(|from| object.pointer(from.as_str()?));
         if step["op"] == "copy" {
             copied += source.map_or(0, |value| value.to_string().len());
         }
-        if copied > MAX_BODY_BYTES
-            || path.matches('/').count() + depth(source.unwrap_or(&step["value"])) > MAX_DEPTH
-        {
+        let reach = step.text("path").matches('/').count() + depth(source.unwrap_or(&step["value"]));
+        if copied > MAX_BODY_BYTES || reach > MAX_DEPTH {
             return Err(Refusal::unprocessable("the patch makes the object too large or too deep"));
         }
-        let parent = path.rsplit_once('/').and_then(|(parent, _)| object.pointer(parent));
-        let is_missing_field = parent.is_some_and(Value::is_object) && object.pointer(path).is_none();
-        // Unlike RFC 6902, a real server reads a missing field as null, and kube's finalizer helper counts on it.
-        let step = match serde_json::from_value(step).map_err(Refusal::unprocessable)? {
-            PatchOperation::Test(test) if is_missing_field && test.value.is_null() => continue,
-            PatchOperation::Replace(it) if is_missing_field => {
-                PatchOperation::Add(AddOperation { path: it.path, value: it.value })
-            }
-            step => step,
-        };
+        if step["op"] == "test" && step["value"].is_null() && is_missing_field(object, step.text("path")) {
+            continue;
+        }
+        let step = serde_json::from_value(step).map_err(Refusal::unprocessable)?;
         json_patch::patch_unsafe(object, &[step]).map_err(|error| {
             Refusal::unprocessable(format_args!("the patch failed at {}: {}", error.path, error.kind))
         })?;
     }
     Ok(())
+}
+
+/// Rewrites what a real server allows beyond RFC 6902: an index may count from the end, and a missing field reads as null.
+fn adapt(object: &Value, step: &mut Value) {
+    if step["op"] == "copy" && is_missing_field(object, step.text("from")) {
+        *step = json!({ "op": "add", "path": step["path"], "value": null });
+    }
+    if step["op"] == "replace" && is_missing_field(object, step.text("path")) {
+        step.set("op", "add");
+    }
+    let inserts = matches!(step.text("op"), "add" | "copy" | "move");
+    let from_the_start = step.text("path").rsplit_once("/-").and_then(|(list, back)| {
+        let places = object.pointer(list)?.as_array()?.len() + usize::from(inserts);
+        Some(format!("{list}/{}", places.checked_sub(back.parse().ok()?)?))
+    });
+    if let Some(path) = from_the_start {
+        step.set("path", path);
+    }
+}
+
+fn is_missing_field(object: &Value, path: &str) -> bool {
+    let parent = path.rsplit_once('/').and_then(|(parent, _)| object.pointer(parent));
+    parent.is_some_and(Value::is_object) && object.pointer(path).is_none()
 }
 
 fn depth(value: &Value) -> usize {

@@ -20,6 +20,11 @@ impl Server {
         let selector = Selector::parse(&target.kind, call)?;
         let prefix = Key::prefix(&target.kind.resource, target.namespace);
         let limit = call.number::<i64>("limit")?.and_then(|it| usize::try_from(it).ok()).filter(|&it| it > 0);
+        // A real server reads that one key, so there is never a second page.
+        let is_lookup = call.option("continue").is_empty()
+            && selector.names_one_object()
+            && (!target.namespace.is_empty() || target.kind.namespaced == Some(false));
+        let limit = limit.filter(|_| !is_lookup);
         let (revision, start) = self.starting_point(call, limit.is_some())?;
         let start = [&prefix, start].concat();
 

@@ -109,8 +109,19 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub(super) fn dry_run(&self) -> Result<bool> {
-        is_dry_run(self.option("dryRun"))
+    /// Refuses the options of a create, a replace or a patch before anything else is looked at.
+    pub(super) fn check_write_options(&self) -> Result<()> {
+        is_dry_run(self.option("dryRun"))?;
+        match self.option("fieldValidation") {
+            "" | "Ignore" | "Warn" | "Strict" => Ok(()),
+            other => {
+                Err(Refusal::unprocessable(format_args!("fieldValidation: Unsupported value: {other:?}")))
+            }
+        }
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.option("dryRun") == "All"
     }
 
     /// Who owns the fields that this request writes.

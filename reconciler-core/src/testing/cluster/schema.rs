@@ -104,6 +104,14 @@ fn schema_or_bool<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<B
     })
 }
 
+/// What becomes of a null in a field that is not nullable and has no default.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Nulls {
+    Prune,
+    /// Validation then refuses it, as after an apply.
+    Keep,
+}
+
 /// Where a walk is, spelled out only if there is something to report.
 #[derive(Clone, Copy)]
 pub(super) enum At<'a> {
@@ -178,8 +186,8 @@ impl Schema {
         self.preserves_unknown || (self.is_resource && ENVELOPE.contains(&name))
     }
 
-    /// Drops undeclared fields, adding their paths to `unknown`, and nulls where none is allowed; fills in defaults.
-    pub(super) fn conform(&self, value: &mut Value, at: At, unknown: &mut Vec<String>) {
+    /// Drops undeclared fields, adding their paths to `unknown`, and fills in defaults.
+    pub(super) fn conform(&self, value: &mut Value, at: At, nulls: Nulls, unknown: &mut Vec<String>) {
         match value {
             Value::Object(map) => {
                 map.retain(|name, value| match self.field(name) {
@@ -188,8 +196,8 @@ impl Schema {
                     }
                     Some(field) => {
                         field.default_null(value);
-                        field.conform(value, At::Field(&at, name), unknown);
-                        field.nullable || !value.is_null()
+                        field.conform(value, At::Field(&at, name), nulls, unknown);
+                        field.nullable || nulls == Nulls::Keep || !value.is_null()
                     }
                     None if self.keeps_undeclared(name) => true,
                     None => {
@@ -199,7 +207,7 @@ impl Schema {
                 });
                 for (name, field) in &self.properties {
                     if let Some(default) = field.default.as_ref().filter(|_| !map.contains_key(name)) {
-                        field.conform(map.entry(name).or_insert(default.clone()), at, &mut Vec::new());
+                        field.conform(map.entry(name).or_insert(default.clone()), at, nulls, &mut Vec::new());
                     }
                 }
             }
@@ -207,7 +215,7 @@ impl Schema {
                 let Some(schema) = &self.items else { return };
                 for (index, item) in items.iter_mut().enumerate() {
                     schema.default_null(item);
-                    schema.conform(item, At::Index(&at, index), unknown);
+                    schema.conform(item, At::Index(&at, index), nulls, unknown);
                 }
             }
             _ => {}

@@ -57,6 +57,10 @@ impl Selector {
         self.labels.is_empty() && self.fields.is_empty()
     }
 
+    pub(super) fn names_one_object(&self) -> bool {
+        self.fields.iter().any(|(path, test)| path == "metadata.name" && matches!(test, Test::In(_)))
+    }
+
     pub(super) fn matches(&self, object: &Value) -> bool {
         self.labels.iter().all(|(key, test)| test.passes(object.meta()["labels"][key].as_str()))
             && self.fields.iter().all(|(path, test)| {

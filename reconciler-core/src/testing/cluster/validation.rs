@@ -26,6 +26,16 @@ pub(super) fn validate(
     warnings: &mut Vec<String>,
 ) -> Result<()> {
     let mut causes = Vec::new();
+    if !kind.name.is_empty() && new.text("kind") != kind.name {
+        causes.push(Cause::invalid("kind", &new["kind"], format_args!("must be {}", kind.name)));
+    }
+    if old.is_some_and(|old| old["apiVersion"] != new["apiVersion"]) {
+        causes.push(Cause::invalid(
+            "apiVersion",
+            &new["apiVersion"],
+            format_args!("must be {}", kind.api_version),
+        ));
+    }
     match old {
         Some(old) => check_transition(new, old, &mut causes),
         None => check_name(kind, new, &mut causes),

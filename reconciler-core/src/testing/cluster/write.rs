@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::{
     admission,
     catalog::{CRDS, Kind, NAMESPACES},
+    fields::Shape,
     managers::{Managers, Writer},
     names,
     object::{Object, equal_except},
@@ -27,17 +28,15 @@ pub(super) struct Draft {
 
 impl Server {
     pub(super) fn post(&mut self, target: &Target, call: &Call, warnings: &mut Vec<String>) -> Result<Reply> {
-        let mut value = call.document()?;
-        admission::decode(&target.kind, call, &mut value, warnings, Refusal::bad_request)?;
-        admission::place(target, &mut value)?;
+        let mut value = admission::receive(target, call, warnings)?;
+        value.meta_mut().unset("deletionTimestamp");
+        value.meta_mut().unset("deletionGracePeriodSeconds");
         let draft = self.draft(target, call, None, value);
         self.create(target, call, draft, warnings)
     }
 
     pub(super) fn put(&mut self, target: &Target, call: &Call, warnings: &mut Vec<String>) -> Result<Reply> {
-        let mut value = call.document()?;
-        admission::decode(&target.kind, call, &mut value, warnings, Refusal::bad_request)?;
-        admission::place(target, &mut value)?;
+        let value = admission::receive(target, call, warnings)?;
         let old = self.store.get(&target.key());
         if old.is_none() && !(target.part == Part::Main && target.kind.creates_on_replace()) {
             return Err(target.not_found());
@@ -50,13 +49,10 @@ impl Server {
             );
             return Err(Refusal::conflict(&target.kind, target.name, why));
         }
-        let mut draft = self.draft(target, call, old.as_deref(), value);
+        let draft = self.draft(target, call, old.as_deref(), value);
         match old {
             Some(old) => self.update(target, call, &old, draft, warnings),
-            None => {
-                draft.value.meta_mut().unset("resourceVersion");
-                self.create(target, call, draft, warnings)
-            }
+            None => self.create(target, call, draft, warnings),
         }
     }
 
@@ -71,6 +67,14 @@ impl Server {
         let given = value.meta_mut().unset("managedFields").filter(|_| target.part == Part::Main);
         let given = given.as_ref().and_then(Managers::parse);
         let mut managers = given.or_else(|| old.map(|old| old.managers.clone())).unwrap_or_default();
+        // A real server that cannot divide an object into fields forgets their owners. Usually it then refuses the
+        // object, but not if the flaw is in the part that this write ignores.
+        let ignored = if target.part == Part::Main { "status" } else { "spec" };
+        let is_foreign = old.is_some()
+            && (value["apiVersion"] != target.kind.api_version || value["kind"] != target.kind.name);
+        if is_foreign || Shape::Declared(&target.kind.schema).field(ignored).is_flawed(&value[ignored]) {
+            return Draft { value, managers: Managers::default() };
+        }
         // An object that has lost its managers is not tracked again until the next apply.
         if old.is_none() || !managers.is_empty() {
             let writer =
@@ -87,12 +91,10 @@ impl Server {
         draft: Draft,
         warnings: &mut Vec<String>,
     ) -> Result<Reply> {
-        let (Draft { mut value, managers }, kind, dry_run) = (draft, &target.kind, call.dry_run()?);
+        let (Draft { mut value, managers }, kind, dry_run) = (draft, &target.kind, call.is_dry_run());
         self.check_room(target, value.name())?;
         let meta = value.meta_mut();
-        for field in
-            ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"]
-        {
+        for field in ["uid", "creationTimestamp", "selfLink"] {
             meta.unset(field);
         }
         if meta.text("name").is_empty() && !meta.text("generateName").is_empty() {
@@ -108,7 +110,10 @@ impl Server {
         self.identify(&mut value);
         admission::complete(&kind.resource, &mut value);
         validate(kind, &value, None, warnings)?;
-        if version_of(&value).is_ok_and(|version| version.is_some()) && !dry_run {
+        if call.method == Method::POST
+            && version_of(&value).is_ok_and(|version| version.is_some())
+            && !dry_run
+        {
             return Err(Refusal::unclassified("resourceVersion should not be set on objects to be created"));
         }
         let key = Key::new(&kind.resource, target.namespace, value.name());
@@ -151,7 +156,7 @@ impl Server {
         draft: Draft,
         warnings: &mut Vec<String>,
     ) -> Result<Reply> {
-        let (kind, dry_run) = (&target.kind, call.dry_run()?);
+        let (kind, dry_run) = (&target.kind, call.is_dry_run());
         check_version(target, &old.value, &draft.value)?;
         let mut value = match target.part {
             Part::Main => next_main(kind, &old.value, draft.value),
@@ -212,7 +217,9 @@ fn check_version(target: &Target, old: &Value, new: &Value) -> Result<()> {
 
 /// `new` with everything put back that a write to the main resource cannot change.
 fn next_main(kind: &Kind, old: &Value, mut new: Value) -> Value {
-    new.copy_from(old, "apiVersion");
+    if new["apiVersion"] == kind.api_version {
+        new.copy_from(old, "apiVersion");
+    }
     if kind.has_status {
         new.copy_from(old, "status");
     }
