@@ -207,3 +207,84 @@ async fn a_patch_cannot_blow_an_object_up() {
     }
     assert_eq!(lamps(&cluster).get("a").await.unwrap().metadata, before.metadata);
 }
+
+/// Some part of `value`, replaced with a value of any shape.
+fn mangle(value: &mut Value, rng: &mut fastrand::Rng) {
+    let parts: Vec<_> = match value {
+        Value::Object(map) => map.values_mut().collect(),
+        Value::Array(items) => items.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    if let Some(part) = rng.choice(parts).filter(|_| rng.u8(..12) > 0) {
+        return mangle(part, rng);
+    }
+    let odd =
+        json!([null, true, -1, 1e300, u64::MAX, "", "é/\n\"", "a", [], [null], [[]], [{}], {}, { "": null }]);
+    value.clone_from(rng.choice(odd.as_array().unwrap()).unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mangled_request_gets_an_answer() {
+    let owner =
+        json!({ "apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": "u", "controller": true });
+    let managers =
+        json!([{ "manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsV1": { "f:spec": {} } }]);
+    let metadata =
+        json!({ "name": "a", "labels": { "k": "v" }, "finalizers": ["a/b"], "ownerReferences": [owner] });
+    let kinds = [
+        ("/apis/embedded.example.com/v1/namespaces/default/lamps", json!(lamp("a"))),
+        (
+            "/apis/other.example.com/v1/things",
+            json!({ "apiVersion": "other.example.com/v1", "kind": "Thing" }),
+        ),
+        (
+            "/api/v1/namespaces/default/secrets",
+            json!({ "apiVersion": "v1", "kind": "Secret", "stringData": { "k": "v" } }),
+        ),
+        (
+            "/api/v1/namespaces",
+            json!({ "apiVersion": "v1", "kind": "Namespace", "status": { "phase": "Active" } }),
+        ),
+        ("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json!(Lamp::crd())),
+    ];
+    let (mut rng, mut stored) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..100 {
+        let cluster = Cluster::new();
+        cluster.register(Lamp::crd());
+        let (client, (collection, template)) = (cluster.client(), rng.choice(&kinds).unwrap());
+        let mut object = template.clone();
+        if template["kind"] != "CustomResourceDefinition" {
+            object["metadata"] = metadata.clone();
+        }
+        let uri = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap());
+        for _ in 0..30 {
+            let steps =
+                json!([{ "op": "move", "from": "/metadata/labels", "path": "/metadata/finalizers/-1" }]);
+            let (method, uri, media, mut body) = match rng.u8(..8) {
+                0 => ("POST", *collection, "application/json", object.clone()),
+                1 => ("PUT", &*uri, "application/json", object.clone()),
+                2 => (
+                    "PATCH",
+                    &*uri,
+                    "application/merge-patch+json",
+                    json!({ "metadata": { "managedFields": managers } }),
+                ),
+                3 => ("PATCH", &*uri, "application/strategic-merge-patch+json", object.clone()),
+                4 => ("PATCH", &*uri, "application/json-patch+json", steps),
+                5 => (
+                    "DELETE",
+                    &*uri,
+                    "application/json",
+                    json!({ "preconditions": {}, "propagationPolicy": "Foreground" }),
+                ),
+                _ => ("PATCH", &*uri, "application/apply-patch+yaml", object.clone()),
+            };
+            mangle(&mut body, &mut rng);
+            match send(&client, method, &format!("{uri}?fieldManager=m"), media, &body.to_string()).await {
+                Ok(_) => stored += 1,
+                refused => assert!(!refusal(refused).1.is_empty()),
+            }
+        }
+    }
+    assert!(stored > 300, "only {stored} requests got past the checks");
+}

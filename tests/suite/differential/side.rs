@@ -7,7 +7,7 @@ use kube::{Client, client::Body};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use super::step::{METADATA, Step};
+use super::step::{APPLY, METADATA, Step};
 
 /// The name of the object whose creation ends a watch.
 pub const LAST: &str = "zz-last";
@@ -36,7 +36,11 @@ impl Side {
     pub async fn send_update_to_real(&mut self, step: &Step) -> Value {
         let read = Step::new("GET", step.path.trim_end_matches("/status"));
         let before = self.content(self.exchange(&read).await.into_body());
-        let reply = self.exchange(step).await;
+        let mut reply = self.exchange(step).await;
+        // The reply to an apply that removes the last finalizer never went through storage, which drops what is empty.
+        if let Some(meta) = reply.body_mut()["metadata"].as_object_mut().filter(|_| step.media == APPLY) {
+            meta.retain(|_, value| ![json!(null), json!([]), json!({})].contains(value));
+        }
         let after = if step.accept == METADATA {
             self.exchange(&read).await.into_body()
         } else {
