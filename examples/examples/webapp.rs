@@ -1,0 +1,71 @@
+//! Runs the operator of `src/webapp.rs`.
+//!
+//! By default it takes one `WebApp` through its life on an embedded cluster. With `--cluster` it installs
+//! the CRD on the current kubeconfig, and runs until Ctrl-C.
+
+use anyhow::Result;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use kube::{Api, Client, api::Patch};
+use reconciler_core::prelude::*;
+use reconciler_examples::{
+    demo::{self, Target, say, until},
+    webapp::{self, WebApp, WebAppSpec},
+};
+use serde_json::{from_value, json};
+
+const NAME: &str = "shop";
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let target = Target::from_args();
+    demo::log_to_stderr(if target == Target::Embedded { "warn" } else { "info" });
+    let client = target.connect().await?;
+    demo::install::<WebApp>(&client).await?;
+    match target {
+        Target::Embedded => {
+            demo::perform(webapp::controller(demo::narrated::<WebApp>(&client)), life(client)).await
+        }
+        Target::Kubeconfig => Ok(webapp::controller(client).run().await?),
+    }
+}
+
+async fn life(client: Client) -> Result<()> {
+    let apps = Api::<WebApp>::default_namespaced(client.clone());
+    let configs = Api::<ConfigMap>::default_namespaced(client.clone());
+    let deployments = Api::<Deployment>::default_namespaced(client);
+    let ready = async || Ok(apps.get(NAME).await?.conditions().is_ready());
+
+    say("you", "create a WebApp whose ConfigMap does not exist yet");
+    let spec = WebAppSpec { image: "shop:1".into(), replicas: Some(2), config_map: Some(NAME.into()) };
+    apps.create(&Default::default(), &WebApp::new(NAME, spec)).await?;
+    until("a status", async || Ok(apps.get(NAME).await?.status.is_some())).await?;
+
+    say("you", "create the ConfigMap");
+    let config = from_value(json!({"metadata": {"name": NAME}, "data": {"COLOUR": "red"}}))?;
+    configs.create(&Default::default(), &config).await?;
+    until("the Deployment", async || Ok(deployments.get_opt(NAME).await?.is_some())).await?;
+    roll_out(&deployments).await?;
+    until("Ready", ready).await?;
+
+    say("you", "change the ConfigMap");
+    configs.patch(NAME, &Default::default(), &Patch::Merge(json!({"data": {"COLOUR": "blue"}}))).await?;
+    until("the roll", async || Ok(!ready().await?)).await?;
+    roll_out(&deployments).await?;
+    until("Ready", ready).await?;
+
+    say("you", "delete the WebApp");
+    apps.delete(NAME, &Default::default()).await?;
+    until("the deletion", async || Ok(deployments.get_opt(NAME).await?.is_none())).await?;
+    say("", "The garbage collector has removed its children.");
+    Ok(())
+}
+
+/// Plays the part of Kubernetes' Deployment controller, which the embedded cluster lacks.
+async fn roll_out(deployments: &Api<Deployment>) -> Result<()> {
+    say("cluster", "the Deployment becomes available");
+    let generation = deployments.get(NAME).await?.metadata.generation;
+    let status =
+        json!({"observedGeneration": generation, "conditions": [{"type": "Available", "status": "True"}]});
+    deployments.patch_status(NAME, &Default::default(), &Patch::Merge(json!({"status": status}))).await?;
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! The example operators do what their documentation says.
+
+mod audit;
+mod bucket;
+mod webapp;
