@@ -3,3 +3,5 @@
 mod control_plane;
 mod differential;
 mod embedded;
+mod examples;
+mod table;
