@@ -1,0 +1,12 @@
+use reconciler_core::prelude::*;
+use serde::{Deserialize, Serialize};
+
+#[derive(kube::CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize)]
+#[kube(group = "example.com", version = "v1", kind = "Bucket", schema = "disabled")]
+#[reconciler(conditions(Provisioned))]
+struct BucketSpec {}
+
+fn main() {
+    let mut bucket = Bucket::new("logs", BucketSpec {});
+    bucket.conditions_mut().mark_true(BucketCondition::Provisioned);
+}

@@ -1,0 +1,6 @@
+#[derive(reconciler_core::GenReconciler)]
+struct Bucket<T> {
+    spec: T,
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+#[derive(reconciler_core::GenReconciler)]
+enum Bucket {
+    Small,
+}
+
+fn main() {}

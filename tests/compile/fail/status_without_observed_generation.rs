@@ -1,0 +1,17 @@
+use reconciler_core::prelude::*;
+use serde::{Deserialize, Serialize};
+
+#[derive(kube::CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize)]
+#[kube(group = "example.com", version = "v1", kind = "Bucket", schema = "disabled", status = "BucketStatus")]
+#[reconciler(conditions(Provisioned))]
+struct BucketSpec {}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+struct BucketStatus {
+    conditions: Vec<Condition>,
+}
+
+fn main() {
+    let mut bucket = Bucket::new("logs", BucketSpec {});
+    bucket.conditions_mut().mark_true(BucketCondition::Provisioned);
+}
