@@ -26,6 +26,8 @@ pub(crate) struct Departed {
 pub(crate) struct Notes {
     /// `finalize_kind` has returned `Done`.
     pub(crate) finalized: bool,
+    /// The writes that follow `Done` are through, so the object is left to those who still hold it.
+    pub(crate) released: bool,
     /// The next hook starts from this, so that an id of an external resource outlives a failed write.
     pub(crate) unwritten: Option<StatusChange>,
     pub(crate) applied: Applied,

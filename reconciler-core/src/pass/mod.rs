@@ -142,7 +142,8 @@ impl<K: Object> Pass<K> {
         let notes = memory.notes(&stored.uid);
         let object = if stored.deleting {
             // No filter applies: it would strand the finalizer.
-            (notes.finalized || self.env.claim.holds(stored)).then(|| self.decode(stored)).transpose()?
+            let owed = notes.finalized && !notes.released;
+            (owed || self.env.claim.holds(stored)).then(|| self.decode(stored)).transpose()?
         } else {
             self.admit(stored)?
         };

@@ -90,6 +90,7 @@ impl<'a, K: Object> Visit<'a, K> {
             true => self.release().await.err(),
             false => self.store_status().await.err().map(status_failure),
         };
+        self.notes.released = self.notes.finalized && report.write.is_none();
         self.close(report);
     }
 
