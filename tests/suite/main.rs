@@ -4,4 +4,5 @@ mod control_plane;
 mod differential;
 mod embedded;
 mod examples;
+mod pass;
 mod table;

@@ -1,0 +1,16 @@
+//! One pass: the finalizer, the hooks, the status, and the order of their writes.
+
+mod adding;
+mod conditions;
+mod conflicts;
+mod context;
+mod cost;
+mod deletion;
+mod events;
+mod failures;
+mod fixtures;
+mod keys;
+mod piecemeal;
+mod releasing;
+mod schemas;
+mod vanishing;
