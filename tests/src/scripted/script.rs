@@ -1,6 +1,7 @@
 //! Hooks that record their calls and follow a script.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -56,13 +57,13 @@ struct State<K: Object> {
     steps: [Option<Step<K>>; 2],
     gates: Vec<(Hook, String, Gate)>,
     calls: Vec<Call<K>>,
-    last_sentinel: String,
+    sentinels_seen: BTreeSet<String>,
 }
 
 impl<K: Object> Default for Script<K> {
     fn default() -> Self {
-        let (steps, gates, calls, last_sentinel) = Default::default();
-        Self(Arc::new(Mutex::new(State { steps, gates, calls, last_sentinel })))
+        let (steps, gates, calls, sentinels_seen) = Default::default();
+        Self(Arc::new(Mutex::new(State { steps, gates, calls, sentinels_seen })))
     }
 }
 
@@ -143,7 +144,7 @@ impl<K: Object> Script<K> {
             let before = activity();
             let name = format!("{SENTINEL}{:x}", fastrand::u64(..));
             world.create(&named::<K>(&name)).await;
-            eventually("the sentinel's pass", async || self.state().last_sentinel == name).await;
+            eventually("the sentinel's pass", async || self.state().sentinels_seen.contains(&name)).await;
             quiet_rounds = if activity() == before { quiet_rounds + 1 } else { 0 };
             quiet_rounds == 2
         })
@@ -162,7 +163,7 @@ impl<K: Object> Script<K> {
     async fn call(&self, hook: Hook, object: &mut K, ctx: &Context<K>) -> HookResult {
         let name = object.name_any();
         if name.starts_with(SENTINEL) {
-            self.state().last_sentinel = name;
+            self.state().sentinels_seen.insert(name);
             return Ok(Outcome::Done);
         }
         let earlier = self.count(hook, &name);
