@@ -1,0 +1,31 @@
+//! The operator on this library.
+
+use std::{future::pending, sync::Arc};
+
+use kube::Client;
+use reconciler_core::prelude::*;
+
+use crate::item::{Item, ItemCondition, WORKERS, Work};
+
+struct Items(Arc<Work>);
+
+impl ReconcileKind<Item> for Items {
+    async fn reconcile_kind(&self, item: &mut Item, _: &Context<Item>) -> Result<Outcome, Failure> {
+        self.0.call().await;
+        item.conditions_mut().mark_true(ItemCondition::Ready);
+        Ok(Outcome::Done)
+    }
+}
+
+impl FinalizeKind<Item> for Items {
+    async fn finalize_kind(&self, item: &mut Item, _: &Context<Item>) -> Result<Outcome, Failure> {
+        self.0.call().await;
+        item.conditions_mut().mark_false(ItemCondition::Ready, "Deleted", "");
+        Ok(Outcome::Done)
+    }
+}
+
+pub async fn run(client: Client, work: Arc<Work>) -> anyhow::Result<()> {
+    let controller = Item::controller(client, Items(work)).workers(WORKERS.into()).events(false);
+    Ok(controller.run_until(pending::<()>()).await?)
+}
