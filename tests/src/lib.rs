@@ -16,6 +16,8 @@
 
 mod gate;
 mod logs;
+#[cfg(doctest)]
+mod manual;
 mod plane;
 mod running;
 mod scenario;

@@ -1,0 +1,17 @@
+//! Makes doctests of the code in the manual. `tests/adopt` does the README.
+
+macro_rules! pages {
+    ($($module:ident: $file:literal,)+) => {
+        $(#[doc = include_str!(concat!("../../docs/", $file))] mod $module {})+
+    };
+}
+
+pages! {
+    children: "children.md",
+    conditions: "conditions.md",
+    derive: "derive.md",
+    embedded_cluster: "embedded-cluster.md",
+    first_operator: "first-operator.md",
+    from_kube: "from-kube.md",
+    testing: "testing.md",
+}
