@@ -39,6 +39,12 @@ pub trait GenReconciler: Sized + 'static {
 ///     G::controller(client, hooks).workers(8).run().await
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` lacks a hook that `{G}` needs",
+    label = "needs `ReconcileKind` and `FinalizeKind`",
+    note = "implement `ReconcileKind` with `async fn reconcile_kind`, and `FinalizeKind` with `async fn finalize_kind`",
+    note = "if there is nothing to clean up, add `#[reconciler(no_finalizer)]` instead of `FinalizeKind`"
+)]
 pub trait Hooks<G: GenReconciler>:
     ReconcileKind<G::Resource> + Finalizes<G::Resource, G::Finalization>
 {
