@@ -47,6 +47,18 @@ impl Kind {
         &self.resource.kind
     }
 
+    pub(crate) fn is_built_in(&self) -> bool {
+        // Other groups under k8s.io, such as the Gateway API's, are CRDs.
+        const UNDER_K8S_IO: &str = "admissionregistration apiextensions apiregistration certificates coordination \
+            discovery events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+        let group = &self.resource.group;
+        // The group of a CRD always has a dot.
+        !group.contains('.')
+            || group
+                .strip_suffix(".k8s.io")
+                .is_some_and(|name| UNDER_K8S_IO.split(' ').any(|known| known == name))
+    }
+
     /// The same objects, whatever the version or the Rust type.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         (&self.resource.group, &self.resource.plural) == (&other.resource.group, &other.resource.plural)
@@ -66,5 +78,20 @@ impl fmt::Display for Kind {
             "" => f.write_str(&self.resource.plural),
             group => write!(f, "{}.{group}", self.resource.plural),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{apps::v1::Deployment, networking::v1::Ingress};
+
+    use super::*;
+
+    #[test]
+    fn tells_built_in_kinds_from_custom_ones() {
+        assert!(Kind::of::<Deployment>().is_built_in() && Kind::of::<Ingress>().is_built_in());
+        let mut custom = Kind::of::<Ingress>();
+        custom.resource.group = "gateway.networking.k8s.io".into();
+        assert!(!custom.is_built_in());
     }
 }

@@ -207,9 +207,8 @@ impl Settings {
             names::check_qualified_name(&finalizer).map_err(|problem| {
                 format!("the finalizer is invalid: {problem}; set one with `finalizer = \"..\"`")
             })?;
-            // The group of a CRD always has a dot.
             require(
-                finalizer.contains('/') || self.scope.kind.resource.group.contains('.'),
+                finalizer.contains('/') || !self.scope.kind.is_built_in(),
                 "a finalizer on a built-in kind needs a domain, as in \"example.com/cleanup\"",
             )?;
         }
