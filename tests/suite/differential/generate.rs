@@ -234,7 +234,12 @@ impl Chooser<'_> {
                 *self.pick(paths).split('/').fold(&mut patch, |value, field| &mut value[field]) = Value::Null;
             }
         }
-        self.spoil(patch)
+        let mut patch = self.spoil(patch);
+        if on_status {
+            // Not implemented: for want of a schema, a real server prunes the whole status.
+            patch.as_object_mut().unwrap().remove("apiVersion");
+        }
+        patch
     }
 
     fn json_patch(&mut self) -> Value {

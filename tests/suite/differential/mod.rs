@@ -101,9 +101,8 @@ impl Pair {
     /// The answer of both, or how they differ.
     async fn compare(&mut self, step: &Step) -> Result<Value, String> {
         let embedded = self.embedded.send(step).await;
-        let updates = embedded["code"] == 200 && matches!(step.method, "PUT" | "PATCH");
-        let real =
-            if updates { self.real.send_update_to_real(step).await } else { self.real.send(step).await };
+        let writes = embedded["code"] == 200 && step.method != "GET";
+        let real = if writes { self.real.send_write_to_real(step).await } else { self.real.send(step).await };
         agree(real, &embedded)
     }
 }

@@ -30,39 +30,48 @@ impl Side {
         Self { client, known, aliases: BTreeMap::new(), rewrites: BTreeMap::new(), compares_writes: true }
     }
 
-    /// Sends an update to a real server, which now and then stores an object anew although nothing in it changed: when the
+    /// Sends a write to a real server, which now and then stores an object anew although nothing in it changed: when the
     /// clock has reordered its `managedFields`, or an apply left an empty list in etcd that no reply shows. Such a version
     /// counts as the one before it.
-    pub async fn send_update_to_real(&mut self, step: &Step) -> Value {
+    pub async fn send_write_to_real(&mut self, step: &Step) -> Value {
         let read = Step::new("GET", step.path.trim_end_matches("/status"));
-        let before = self.content(self.exchange(&read).await.into_body());
+        let before = self.contents(self.exchange(&read).await.into_body());
         let mut reply = self.exchange(step).await;
         // The reply to an apply that removes the last finalizer never went through storage, which drops what is empty.
         if let Some(meta) = reply.body_mut()["metadata"].as_object_mut().filter(|_| step.media == APPLY) {
             meta.retain(|_, value| ![json!(null), json!([]), json!({})].contains(value));
         }
-        let after = if step.accept == METADATA {
-            self.exchange(&read).await.into_body()
-        } else {
-            reply.body().clone()
-        };
-        if let (Some((old_version, old)), Some((version, new))) = (before, self.content(after))
-            && version != old_version
-            && new == old
-        {
-            self.rewrites.insert(version, self.first_version(&old_version).to_owned());
+        let shows_object = step.accept != METADATA && step.method != "DELETE";
+        let after = if shows_object { reply.body().clone() } else { self.exchange(&read).await.into_body() };
+        for (version, content) in self.contents(after) {
+            if let Some((old, _)) = before.iter().find(|(old, same)| *same == content && *old != version) {
+                self.known
+                    .values_mut()
+                    .filter(|known| *known == old)
+                    .for_each(|known| known.clone_from(&version));
+                self.rewrites.insert(version, self.first_version(old).to_owned());
+            }
         }
         self.digest(step, reply)
     }
 
-    /// An object's version, and the rest of it.
-    fn content(&self, mut object: Value) -> Option<(String, Value)> {
-        let meta = object.get_mut("metadata")?;
-        let version = meta.get_mut("resourceVersion")?.take().as_str()?.to_owned();
-        if let Some(managed_fields) = meta.get_mut("managedFields") {
-            *managed_fields = self.ownership(managed_fields);
-        }
-        Some((version, object))
+    /// Of an object, or of each in a list: its version, and the rest of it.
+    fn contents(&self, body: Value) -> Vec<(String, Value)> {
+        let split = |mut object: Value| {
+            let meta = object.get_mut("metadata")?;
+            let version = meta.get_mut("resourceVersion")?.take().as_str()?.to_owned();
+            if let Some(managed_fields) = meta.get_mut("managedFields") {
+                *managed_fields = self.ownership(managed_fields);
+            }
+            Some((version, object))
+        };
+        body["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![body])
+            .into_iter()
+            .filter_map(split)
+            .collect()
     }
 
     fn first_version<'a>(&'a self, version: &'a str) -> &'a str {
@@ -174,7 +183,7 @@ impl Side {
         {
             self.known.insert(format!("uid {kind}/{name}"), uid.to_owned());
             let earlier = self.known.insert(format!("version {kind}/{name}"), version.to_owned());
-            let earlier = earlier.filter(|it| self.first_version(it) != self.first_version(version));
+            let earlier = earlier.filter(|it| it != version);
             self.known.extend(earlier.map(|it| (format!("stale {kind}/{name}"), it)));
         }
     }
@@ -210,7 +219,7 @@ impl Side {
                 "uid" | "resourceVersion" => self.alias(value),
                 "creationTimestamp" | "deletionTimestamp" => *value = json!("a time"),
                 "ownerReferences" => {
-                    value.as_array_mut().unwrap().iter_mut().for_each(|it| self.alias(&mut it["uid"]))
+                    value.as_array_mut().unwrap().iter_mut().for_each(|it| self.alias(&mut it["uid"]));
                 }
                 "managedFields" => *value = self.ownership(value),
                 _ => {}

@@ -44,7 +44,7 @@ impl Step {
         Self { body: body.to_string(), ..self }
     }
 
-    pub fn option(mut self, name: &'static str, value: impl ToString) -> Self {
+    pub fn option(mut self, name: &'static str, value: impl fmt::Display) -> Self {
         self.query.push((name, value.to_string()));
         self
     }

@@ -74,13 +74,10 @@ pub(super) fn decode(
 /// Prunes, defaults and drops what is empty, as storage would. Returns the paths of the unknown fields.
 pub(super) fn normalize(kind: &Kind, object: &mut Value, nulls: Nulls) -> Vec<String> {
     for field in ["labels", "annotations"] {
-        let values = object
-            .meta_mut()
-            .get_mut(field)
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flat_map(Map::values_mut);
-        values.filter(|value| value.is_null()).for_each(|value| *value = Value::from(""));
+        read_nulls_as_empty_text(object.meta_mut().get_mut(field));
+    }
+    if kind.resource == "configmaps" {
+        read_nulls_as_empty_text(object.get_mut("data"));
     }
     let mut unknown = Vec::new();
     kind.schema.conform(object, At::Root, nulls, &mut unknown);
@@ -98,6 +95,11 @@ pub(super) fn normalize(kind: &Kind, object: &mut Value, nulls: Nulls) -> Vec<St
         }
     }
     unknown
+}
+
+fn read_nulls_as_empty_text(map: Option<&mut Value>) {
+    let values = map.and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut);
+    values.filter(|value| value.is_null()).for_each(|value| *value = Value::from(""));
 }
 
 /// Checks that `object` is the one that the URL names, and gives it the URL's namespace.

@@ -8,7 +8,7 @@ use super::{
     refusal::{Refusal, Result},
     reply::Reply,
     request::{Call, MAX_BODY_BYTES},
-    server::{Server, Target},
+    server::{Part, Server, Target},
 };
 
 const MERGE: &str = "application/merge-patch+json";
@@ -46,6 +46,9 @@ impl Server {
         }
         edit(&mut value, patch)?;
         admission::decode(&target.kind, call, &mut value, warnings, Refusal::unprocessable)?;
+        if target.part == Part::Status && value["apiVersion"] != target.kind.api_version {
+            return Err(Refusal::unimplemented("a patch of the status that changes apiVersion"));
+        }
         admission::place(target, &mut value)?;
         let draft = self.draft(target, call, Some(&old), value);
         self.update(target, call, &old, draft, warnings)
