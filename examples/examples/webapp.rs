@@ -2,11 +2,13 @@
 //!
 //! By default it takes one `WebApp` through its life on an embedded cluster. With `--cluster` it installs
 //! the CRD on the current kubeconfig, and runs until Ctrl-C.
+//!
+//! `manifests NAMESPACE IMAGE` prints the YAML that deploys an image of this program. Its Pods run `serve`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::{Api, Client, api::Patch};
-use reconciler_core::prelude::*;
+use reconciler_core::{Manifests, offline_client, prelude::*};
 use reconciler_examples::{
     demo::{self, Target, say, until},
     webapp::{self, WebApp, WebAppSpec},
@@ -17,7 +19,24 @@ const NAME: &str = "shop";
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let target = Target::from_args();
+    let arguments: Vec<_> = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
+    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["manifests", namespace, image] => {
+            let settings = Manifests::new(namespace, image).args(["serve"]);
+            print!("{}", webapp::operator(offline_client()).manifests(&settings)?);
+            Ok(())
+        }
+        ["serve"] => {
+            demo::log_to_stderr("info");
+            Ok(webapp::operator(Target::Kubeconfig.connect().await?).run().await?)
+        }
+        [] => demonstrate(Target::Embedded).await,
+        ["--cluster"] => demonstrate(Target::Kubeconfig).await,
+        _ => bail!("usage: webapp [--cluster | serve | manifests NAMESPACE IMAGE]"),
+    }
+}
+
+async fn demonstrate(target: Target) -> Result<()> {
     demo::log_to_stderr(if target == Target::Embedded { "warn" } else { "info" });
     let client = target.connect().await?;
     demo::install::<WebApp>(&client).await?;

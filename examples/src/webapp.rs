@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 };
 use kube::{Client, CustomResource, ResourceExt, core::Selector};
 use md5::{Digest, Md5};
-use reconciler_core::{Controller, Watch, child_name, prelude::*};
+use reconciler_core::{Controller, Election, Metrics, Operator, Watch, child_name, prelude::*};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
@@ -51,6 +51,14 @@ pub fn controller(client: Client) -> Controller<WebApp> {
         .owns(Watch::<Deployment>::new().labels(ours()))
         .owns(Watch::<Service>::new().labels(ours()))
         .reads(Watch::<ConfigMap>::new())
+}
+
+/// The controller as it runs in a Pod: one of several replicas leads, and each serves metrics and probes.
+pub fn operator(client: Client) -> Operator {
+    Operator::new(client.clone(), "webapp")
+        .controller(controller(client))
+        .leader_election(Election::new())
+        .metrics(Metrics::new(([0, 0, 0, 0], 8080)))
 }
 
 struct WebApps;

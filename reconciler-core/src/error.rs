@@ -19,10 +19,31 @@ pub enum Error {
     #[error("{controller} cannot start: {problem}")]
     #[non_exhaustive]
     KindUnavailable {
-        /// The controller's agent name.
+        /// The controller's agent name, or the name of an operator that has waited for a CRD.
         controller: String,
         /// What is wrong, and how to mend it.
         problem: String,
+    },
+    /// The API server refuses a CRD of the operator.
+    #[error("cannot install the CRD {name}")]
+    #[non_exhaustive]
+    InstallCrd {
+        /// The CRD's name.
+        name: String,
+        /// The refusal.
+        source: Box<kube::Error>,
+    },
+    /// The API server did not answer the questions of [`Operator::check`](crate::Operator::check).
+    #[error("cannot check the cluster")]
+    Check(#[source] Box<kube::Error>),
+    /// The address for metrics and probes cannot be bound.
+    #[error("cannot serve metrics on {address}")]
+    #[non_exhaustive]
+    Metrics {
+        /// The address.
+        address: std::net::SocketAddr,
+        /// Why it cannot be bound.
+        source: std::io::Error,
     },
     /// The handlers for SIGTERM and Ctrl-C could not be installed.
     #[error("cannot listen for signals")]

@@ -27,8 +27,13 @@ pub use context::{Context, FinalizeKind, ReconcileKind, child_name};
 pub use controller::{Controller, Watch};
 pub use error::Error;
 pub use kind::{GenReconciler, Hooks};
-pub use operator::Operator;
+#[cfg(feature = "metrics")]
+pub use operator::Metrics;
+pub use operator::{Election, Manifests, Operator, Problem, ProblemKind, offline_client};
 pub use outcome::{Failure, Outcome};
+/// The version of `prometheus-client` whose registry [`Metrics::registry`] takes.
+#[cfg(feature = "metrics")]
+pub use prometheus_client;
 pub use reconciler_derive::GenReconciler;
 
 /// What nearly every operator names.

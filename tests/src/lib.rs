@@ -22,6 +22,7 @@ mod plane;
 mod running;
 mod scenario;
 pub mod scripted;
+mod tally;
 mod wait;
 mod world;
 
@@ -31,5 +32,6 @@ pub use plane::{PrivatePlane, client_from, kubectl, shared_kubeconfig};
 pub use running::{Running, Stop};
 #[doc(hidden)]
 pub use scenario::{run_embedded, run_real};
+pub use tally::{Tally, TallySpec, TallyStatus};
 pub use wait::{PATIENCE, eventually, eventually_ok, within};
 pub use world::{Namespaced, World};

@@ -4,5 +4,6 @@ mod control_plane;
 mod differential;
 mod embedded;
 mod examples;
+mod operator;
 mod pass;
 mod table;

@@ -23,6 +23,16 @@ pub(crate) fn check_namespace(text: &str) -> Result<(), String> {
     Err(format!("{text:?} is no namespace: it must be 1 to 63 lower-case letters, digits or inner dashes"))
 }
 
+/// The name of an object that is also the value of a label.
+pub(crate) fn check_short_name(text: &str) -> Result<(), String> {
+    if text.len() <= 63 && is_dns_subdomain(text) {
+        return Ok(());
+    }
+    Err(format!(
+        "{text:?} is no name: it must be 1 to 63 lower-case letters, digits, or inner dashes and dots"
+    ))
+}
+
 /// kube prints a selector without escaping, so a value such as `a,b=c` would become syntax.
 pub(crate) fn check_selector(selector: &Selector) -> Result<(), String> {
     for expression in selector.clone() {

@@ -15,7 +15,7 @@ mod watch;
 pub use self::{builder::Controller, watch::Watch};
 pub(crate) use self::{
     driver::Driver,
-    leadership::{Leadership, Term},
+    leadership::Leadership,
     meter::{Meter, PassResult},
     needs::{Access, Needs},
     plan::{Assembled, Plan},

@@ -1,13 +1,32 @@
-//! Several controllers in one process: their shared watches and their one shutdown.
+//! Several controllers in one process, and all that it takes to run that process in a cluster.
 
+mod blueprint;
+mod checks;
+mod crds;
+mod discovery;
+mod election;
+mod manifests;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod permissions;
 mod run;
 mod signals;
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, jiff::Timestamp,
+};
 use kube::Client;
 
+#[cfg(feature = "metrics")]
+pub use self::metrics::Metrics;
+use self::{blueprint::Blueprint, crds::Crds};
+pub use self::{
+    checks::{Problem, ProblemKind},
+    election::Election,
+    manifests::{Manifests, offline_client},
+};
 use crate::{Controller, Error, Object, controller::Plan};
 
 /// Runs controllers together. They share one watch per kind and scope, and stop together.
@@ -18,14 +37,29 @@ pub struct Operator {
     controllers: Vec<Plan>,
     shutdown_grace: Duration,
     replay: Option<(Timestamp, u64)>,
+    election: Option<Election>,
+    #[cfg(feature = "metrics")]
+    metrics: Option<Metrics>,
+    crds: Crds,
+    startup_checks: bool,
 }
 
 impl Operator {
     /// An operator without controllers. It watches through `client`; each controller writes through the
     /// client that it was given, which is usually the same.
     pub fn new(client: Client, name: impl Into<String>) -> Self {
-        let shutdown_grace = Duration::from_secs(20);
-        Self { client, name: name.into(), controllers: Vec::new(), shutdown_grace, replay: None }
+        Self {
+            client,
+            name: name.into(),
+            controllers: Vec::new(),
+            shutdown_grace: Duration::from_secs(20),
+            replay: None,
+            election: None,
+            #[cfg(feature = "metrics")]
+            metrics: None,
+            crds: Crds::default(),
+            startup_checks: true,
+        }
     }
 
     /// Adds a controller.
@@ -39,6 +73,75 @@ impl Operator {
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
         self.shutdown_grace = grace;
         self
+    }
+
+    /// Lets several replicas run: an object's passes run only on the one that holds its Lease.
+    ///
+    /// The others keep their caches warm and call `observe_kind`. A replica that cannot renew a Lease
+    /// cancels its passes before another can take over, and stays up. One that gives a Lease away first
+    /// lets its passes end, within the [`shutdown_grace`](Self::shutdown_grace).
+    pub fn leader_election(mut self, election: Election) -> Self {
+        self.election = Some(election);
+        self
+    }
+
+    /// Serves `/metrics`, `/healthz` and `/readyz` for as long as the operator runs. It is ready while
+    /// all its caches are synced, whether it leads or not.
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self, metrics: Metrics) -> Self {
+        self.metrics = Some(metrics);
+        self
+    }
+
+    /// Adds a CRD to those that are printed and installed, in place of a derived one of the same name.
+    pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
+        self.crds.supplied.push(crd);
+        self
+    }
+
+    /// Creates or updates the operator's CRDs at start-up, and waits until they are served.
+    ///
+    /// Versions that only the installed CRD has are kept, and so is its conversion webhook unless ours
+    /// names one. The storage version does not move back from a newer version that ours lacks.
+    pub fn install_crds(mut self) -> Self {
+        self.crds.install = true;
+        self
+    }
+
+    /// At start-up, waits up to `limit` for the reconciled kinds and the [added CRDs](Self::crd) to be served.
+    pub fn wait_for_crds(mut self, limit: Duration) -> Self {
+        self.crds.wait = Some(limit);
+        self
+    }
+
+    /// Whether a run logs the problems that [`check`](Self::check) finds, as errors. It does so in the
+    /// background, and goes on regardless. The default is `true`.
+    pub fn startup_checks(mut self, check: bool) -> Self {
+        self.startup_checks = check;
+        self
+    }
+
+    /// Asks the cluster whether each declared kind is served, whether each reconciled kind has the status
+    /// subresource that it needs, and whether the client has every permission that the manifests grant.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid, or the API server does not answer.
+    pub fn check(&self) -> impl Future<Output = Result<Vec<Problem>, Error>> + Send + use<> {
+        let client = self.client.clone();
+        let blueprint = Blueprint::of(self, client.default_namespace());
+        async move { checks::problems(&client, &blueprint?).await.map_err(|error| Error::Check(error.into())) }
+    }
+
+    /// The YAML that runs this operator: its CRDs, a ServiceAccount, the least RBAC that its controllers
+    /// need, and a Deployment. Sends no request, so the operator may be built on an [`offline_client`].
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid, or could not work in a Pod.
+    pub fn manifests(&self, manifests: &Manifests) -> Result<String, Error> {
+        let blueprint = Blueprint::of(self, &manifests.namespace)?;
+        manifests.render(&blueprint).map_err(|problem| self.invalid(problem))
     }
 
     /// For tests: the wall clock begins at `start` and follows tokio's, paused or not, and jitter and ids
@@ -59,10 +162,15 @@ impl Operator {
     ///
     /// # Errors
     ///
-    /// If a setting is invalid, or if a reconciled kind is not installed or may not be listed at start-up.
-    /// An API server that is away is no error: the operator waits for it.
+    /// If a setting is invalid, the address for metrics is taken, a CRD is refused, or a reconciled kind is
+    /// not installed or may not be listed at start-up. An API server that is away is no error: the operator
+    /// waits for it.
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
         run::run(self, async { drop(stop.await) }).await
+    }
+
+    fn invalid(&self, problem: String) -> Error {
+        Error::InvalidSetting { owner: self.name.clone(), problem }
     }
 }
 

@@ -1,0 +1,106 @@
+//! An operator's CRDs: which they are, installing them, and waiting for them.
+
+mod install;
+mod merge;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceColumnDefinition, CustomResourceDefinition,
+};
+use kube::{Client, ResourceExt};
+use tokio::time::timeout_at;
+
+use self::install::{install, wait_until_served};
+use super::blueprint::Blueprint;
+use crate::{Error, clock::after};
+
+/// How long a CRD that we have installed gets to be served.
+const WAIT_AFTER_INSTALL: Duration = Duration::from_secs(60);
+
+/// What the user has said about CRDs.
+#[derive(Clone, Default)]
+pub(super) struct Crds {
+    pub(super) supplied: Vec<CustomResourceDefinition>,
+    pub(super) install: bool,
+    pub(super) wait: Option<Duration>,
+}
+
+/// Installs the CRDs and waits for them, as far as the user has asked for that.
+pub(super) async fn prepare(client: &Client, operator: &Blueprint) -> Result<(), Error> {
+    let Crds { supplied, install: installs, wait } = &operator.crds;
+    if *installs {
+        let invalid = |problem| Error::InvalidSetting { owner: operator.name.clone(), problem };
+        for crd in &definitions(operator).map_err(invalid)? {
+            install(client, crd).await?;
+        }
+    }
+    let Some(limit) = wait.or(installs.then_some(WAIT_AFTER_INSTALL)) else {
+        return Ok(());
+    };
+    let reconciled = operator.controllers.iter().map(|needs| &needs.primary.kind.resource);
+    let mut kinds: BTreeSet<_> = reconciled.map(|kind| (kind.api_version.clone(), &kind.plural)).collect();
+    for CustomResourceDefinition { spec, .. } in supplied {
+        let served = spec.versions.iter().filter(|version| version.served);
+        kinds.extend(served.map(|version| (format!("{}/{}", spec.group, version.name), &spec.names.plural)));
+    }
+    let deadline = after(limit);
+    for (api_version, plural) in kinds {
+        timeout_at(deadline, wait_until_served(client, &api_version, plural)).await.map_err(|_| {
+            let problem =
+                format!("{plural} of {api_version} is still not served after {limit:?}: apply its CRD");
+            Error::KindUnavailable { controller: operator.name.clone(), problem }
+        })?;
+    }
+    Ok(())
+}
+
+/// The CRDs that the user supplied, and the derived ones of the other reconciled kinds, by name.
+pub(super) fn definitions(operator: &Blueprint) -> Result<Vec<CustomResourceDefinition>, String> {
+    let Blueprint { controllers, crds: Crds { supplied, .. }, .. } = operator;
+    let mut derived = BTreeMap::new();
+    for crd in controllers.iter().filter_map(|needs| needs.crd).map(|crd| crd()) {
+        let name = crd.name_any();
+        let is_replaced = supplied.iter().any(|own| own.name_any() == name);
+        if !is_replaced && *derived.entry(name.clone()).or_insert_with(|| crd.clone()) != crd {
+            return Err(format!(
+                "two controllers derive different CRDs named {name}: merge them with \
+                 `kube::core::crd::merge_crds` and pass the result to `Operator::crd`"
+            ));
+        }
+    }
+    derived.extend(supplied.iter().map(|crd| (crd.name_any(), crd.clone())));
+    for needs in controllers {
+        let (Some(happy), Some(crd)) =
+            (needs.happy_condition, derived.get_mut(&needs.primary.kind.to_string()))
+        else {
+            continue;
+        };
+        for version in &mut crd.spec.versions {
+            if version.name == needs.primary.kind.resource.version
+                && version.additional_printer_columns.as_ref().is_none_or(Vec::is_empty)
+            {
+                version.additional_printer_columns = Some(columns(happy));
+            }
+        }
+    }
+    Ok(derived.into_values().collect())
+}
+
+fn columns(happy: &str) -> Vec<CustomResourceColumnDefinition> {
+    let column = |name: &str, type_: &str, json_path| CustomResourceColumnDefinition {
+        name: name.into(),
+        type_: type_.into(),
+        json_path,
+        ..CustomResourceColumnDefinition::default()
+    };
+    let of_happy = |field| format!(".status.conditions[?(@.type=={happy:?})].{field}");
+    vec![
+        column(happy, "string", of_happy("status")),
+        column("Reason", "string", of_happy("reason")),
+        column("Age", "date", ".metadata.creationTimestamp".into()),
+    ]
+}

@@ -1,0 +1,170 @@
+//! One bucket, over and over: acquire it, renew it while passes run, drain it, release it.
+
+use std::pin::pin;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use tokio::{
+    select,
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep_until, timeout},
+};
+use tracing::{debug, info, warn};
+
+use super::{
+    Campaign,
+    board::holder,
+    leases::{Claim, LeaseError},
+    plan::{Order, Wish},
+    seat::Seat,
+};
+
+/// Asks whether passes may start on a bucket that was just acquired. Dropped to say no.
+pub(super) type Clearance = oneshot::Sender<()>;
+
+pub(super) struct Contender<'a> {
+    pub(super) campaign: &'a Campaign,
+    pub(super) index: usize,
+    pub(super) seat: Seat,
+    pub(super) orders: watch::Receiver<Order>,
+    pub(super) clearances: mpsc::UnboundedSender<Clearance>,
+}
+
+/// Why a bucket is given up of our own accord.
+#[derive(PartialEq)]
+enum Reason {
+    Unwanted,
+    NotCleared,
+}
+
+impl Contender<'_> {
+    /// Ends after shutdown, with the bucket released.
+    pub(super) async fn run(self) {
+        while let Some(seen) = self.next_chance().await {
+            match self.campaign.leases.acquire(self.seat, seen.clone()).await {
+                Ok(claim) => self.hold(claim).await,
+                Err(LeaseError::Changed) => debug!("another replica was first"),
+                Err(error) => warn!(%error, "cannot acquire the Lease"),
+            }
+            // `seen` is outdated, or the server has trouble with it: no use in trying it again at once.
+            let mut orders = self.orders.clone();
+            select! {
+                biased;
+                () = self.campaign.shutdown.cancelled() => {}
+                _ = orders.wait_for(|order| order.lease != seen) => {}
+                () = self.campaign.pause() => {}
+            }
+        }
+    }
+
+    /// The version to replace once the bucket is ours to take, or `None` on shutdown.
+    async fn next_chance(&self) -> Option<Option<Lease>> {
+        let mut orders = self.orders.clone();
+        select! {
+            biased;
+            () = self.campaign.shutdown.cancelled() => None,
+            order = orders.wait_for(|order| order.wish == Wish::Take) => Some(order.ok()?.lease.clone()),
+        }
+    }
+
+    async fn hold(&self, mut claim: Claim) {
+        info!("acquired the Lease");
+        let reason = select! {
+            biased;
+            // This drops `serve` with its term, which cancels the passes.
+            error = self.keep_renewing(&mut claim) => {
+                warn!(%error, "lost the Lease; its passes are cancelled");
+                return;
+            }
+            reason = self.serve() => reason,
+        };
+        match self.campaign.leases.release(&claim).await {
+            Ok(()) => info!("released the Lease"),
+            Err(error) => {
+                warn!(%error, "cannot release the Lease; other replicas must wait for it to expire");
+            }
+        }
+        if reason == Reason::NotCleared {
+            // The rival may have stepped back too. Jitter decides who comes first next time.
+            self.campaign.shutdown.run_until_cancelled(self.campaign.pause()).await;
+        }
+    }
+
+    /// Returns only when the Lease is lost.
+    async fn keep_renewing(&self, claim: &mut Claim) -> LeaseError {
+        let Campaign { leases, rules, .. } = self.campaign;
+        let mut orders = self.orders.clone();
+        orders.mark_unchanged();
+        let mut due = claim.sent + rules.retry_period;
+        loop {
+            let renewal = async {
+                select! {
+                    biased;
+                    () = sleep_until(due) => {}
+                    () = disputed(&mut orders, leases.identity()) => {}
+                }
+                due = Instant::now() + rules.retry_period;
+                leases.renew(claim).await
+            };
+            let renewed = select! {
+                biased;
+                () = sleep_until(claim.sent + rules.renew_deadline) => {
+                    return LeaseError::TimedOut(rules.renew_deadline);
+                }
+                renewed = renewal => renewed,
+            };
+            match renewed {
+                Ok(renewed) => *claim = renewed,
+                Err(error @ LeaseError::Taken(_)) => return error,
+                Err(error) => warn!(%error, "cannot renew the Lease"),
+            }
+        }
+    }
+
+    /// Lets passes run for as long as the bucket is wanted, and returns when the last has ended.
+    async fn serve(&self) -> Reason {
+        let mut unwanted = pin!(self.unwanted());
+        select! {
+            biased;
+            () = &mut unwanted => return Reason::Unwanted,
+            cleared = self.clearance() => if !cleared {
+                return Reason::NotCleared;
+            },
+        }
+        let term = self.campaign.leadership.open(self.index);
+        unwanted.await;
+        term.drain(self.campaign.grace).await;
+        Reason::Unwanted
+    }
+
+    async fn clearance(&self) -> bool {
+        let (clearance, mut answer) = oneshot::channel();
+        if self.clearances.send(clearance).is_err() {
+            return false;
+        }
+        loop {
+            match timeout(self.campaign.rules.renew_deadline, &mut answer).await {
+                Ok(answer) => return answer.is_ok(),
+                Err(_) => warn!("holding the Lease, but no pass runs until the caches have caught up"),
+            }
+        }
+    }
+
+    async fn unwanted(&self) {
+        let mut orders = self.orders.clone();
+        select! {
+            biased;
+            () = self.campaign.shutdown.cancelled() => {}
+            _ = orders.wait_for(|order| order.wish == Wish::Leave) => {}
+        }
+    }
+}
+
+/// Waits for news that the Lease is gone or not ours. The news may be old: the renewal finds out.
+async fn disputed(orders: &mut watch::Receiver<Order>, me: &str) {
+    while orders.changed().await.is_ok() {
+        if orders.borrow_and_update().lease.as_ref().and_then(holder) != Some(me) {
+            return;
+        }
+    }
+    std::future::pending::<()>().await;
+}

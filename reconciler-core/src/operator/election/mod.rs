@@ -1,0 +1,16 @@
+//! Decides which replica runs passes on which keys.
+//!
+//! A replica keeps a `board` of the Leases, derives a `plan` from it, and works on each bucket by itself
+//! (`hold`). The board may be stale: every write is a compare-and-swap, so that costs only time.
+
+mod board;
+mod campaign;
+mod hold;
+mod leases;
+mod plan;
+mod seat;
+mod settings;
+
+pub(super) use campaign::Campaign;
+pub use settings::Election;
+pub(super) use settings::Rules;

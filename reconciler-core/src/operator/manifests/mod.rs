@@ -1,0 +1,147 @@
+//! The objects that run an operator in a cluster, as YAML.
+
+mod deployment;
+mod rbac;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::ServiceAccount,
+        rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{Client, core::ObjectMeta};
+use serde::Serialize;
+
+use super::{blueprint::Blueprint, crds};
+use crate::api::names::{check_namespace, check_short_name};
+
+/// What [`Operator::manifests`] cannot learn from the controllers.
+///
+/// [`Operator::manifests`]: crate::Operator::manifests
+#[derive(Clone)]
+#[must_use]
+pub struct Manifests {
+    pub(super) namespace: String,
+    image: String,
+    args: Vec<String>,
+    replicas: Option<u16>,
+    /// By namespace; `None` is the whole cluster.
+    rules: Vec<(Option<String>, PolicyRule)>,
+    edits: Vec<Arc<Edit>>,
+}
+
+type Edit = dyn Fn(&mut Deployment) + Send + Sync;
+
+impl Manifests {
+    /// Runs the container `image` in `namespace`, which must exist.
+    pub fn new(namespace: impl Into<String>, image: impl Into<String>) -> Self {
+        Self {
+            namespace: namespace.into(),
+            image: image.into(),
+            args: Vec::new(),
+            replicas: None,
+            rules: Vec::new(),
+            edits: Vec::new(),
+        }
+    }
+
+    /// Appends to the arguments of the image's entry point.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Default: 2 with an election, else 1. More than 1 without an election is an error.
+    pub fn replicas(mut self, replicas: u16) -> Self {
+        self.replicas = Some(replicas);
+        self
+    }
+
+    /// Also grants `rule` cluster-wide, for what hooks do through `Context::client`.
+    pub fn rule(mut self, rule: PolicyRule) -> Self {
+        self.rules.push((None, rule));
+        self
+    }
+
+    /// Also grants `rule` in `namespace`.
+    pub fn rule_in(mut self, namespace: impl Into<String>, rule: PolicyRule) -> Self {
+        self.rules.push((Some(namespace.into()), rule));
+        self
+    }
+
+    /// Changes the finished Deployment: environment, volumes, resources, scheduling.
+    pub fn edit_deployment(mut self, edit: impl Fn(&mut Deployment) + Send + Sync + 'static) -> Self {
+        self.edits.push(Arc::new(edit));
+        self
+    }
+
+    pub(super) fn render(&self, operator: &Blueprint) -> Result<String, String> {
+        check_short_name(&operator.name)?;
+        check_namespace(&self.namespace)?;
+        let account = ServiceAccount {
+            metadata: metadata(&operator.name, &operator.name, Some(&self.namespace)),
+            ..ServiceAccount::default()
+        };
+        let mut deployment = deployment::deployment(self, operator)?;
+        self.edits.iter().for_each(|edit| edit(&mut deployment));
+
+        let mut documents: Vec<_> =
+            crds::definitions(operator)?.into_iter().map(Box::new).map(Document::Crd).collect();
+        documents.push(Document::ServiceAccount(account));
+        documents.extend(rbac::roles_and_bindings(self, operator)?);
+        documents.push(Document::Deployment(Box::new(deployment)));
+        serde_saphyr::to_string_multiple(&documents).map_err(|error| format!("cannot write YAML: {error}"))
+    }
+}
+
+impl fmt::Debug for Manifests {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Manifests")
+            .field("namespace", &self.namespace)
+            .field("image", &self.image)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A client that refuses every request. It lets a program declare its controllers and print their
+/// manifests where there is no cluster and no kubeconfig.
+///
+/// # Panics
+///
+/// Outside a tokio runtime, like every way to make a `Client`.
+pub fn offline_client() -> Client {
+    let refuse = |_| async { Err::<http::Response<kube::client::Body>, _>("this is an offline client") };
+    Client::new(tower::service_fn(refuse), "default")
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Document {
+    Crd(Box<CustomResourceDefinition>),
+    ServiceAccount(ServiceAccount),
+    ClusterRole(ClusterRole),
+    ClusterRoleBinding(ClusterRoleBinding),
+    Role(Role),
+    RoleBinding(RoleBinding),
+    Deployment(Box<Deployment>),
+}
+
+fn metadata(operator: &str, name: &str, namespace: Option<&str>) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name.into()),
+        namespace: namespace.map(Into::into),
+        labels: Some(labels(operator)),
+        ..ObjectMeta::default()
+    }
+}
+
+/// They are the Deployment's selector, which cannot be changed once applied.
+fn labels(operator: &str) -> BTreeMap<String, String> {
+    [("app.kubernetes.io/name", operator), ("app.kubernetes.io/component", "operator")]
+        .map(|(key, value)| (key.into(), value.into()))
+        .into()
+}

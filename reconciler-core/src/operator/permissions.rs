@@ -1,0 +1,188 @@
+//! The least that an operator must be allowed to do: the source of its RBAC and of its start-up checks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use super::election::Rules;
+use crate::controller::{Access, Needs};
+
+/// What one rule is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Target {
+    /// `None` means the whole cluster.
+    pub(super) namespace: Option<String>,
+    pub(super) group: String,
+    pub(super) resource: String,
+    pub(super) subresource: Option<&'static str>,
+    /// `None` means every object.
+    pub(super) name: Option<String>,
+}
+
+impl Target {
+    fn new(namespace: Option<&str>, group: &str, resource: &str) -> Self {
+        let namespace = namespace.map(Into::into);
+        Self { namespace, group: group.into(), resource: resource.into(), subresource: None, name: None }
+    }
+
+    fn of(Access { kind, namespace }: &Access) -> Self {
+        let namespace = namespace.as_deref().filter(|_| kind.namespaced);
+        Self::new(namespace, &kind.resource.group, &kind.resource.plural)
+    }
+
+    fn subresource(&self, subresource: &'static str) -> Self {
+        Self { subresource: Some(subresource), ..self.clone() }
+    }
+
+    fn named(&self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self.clone() }
+    }
+
+    /// As a rule's `resources` has it.
+    pub(super) fn path(&self) -> String {
+        match self.subresource {
+            Some(subresource) => format!("{}/{subresource}", self.resource),
+            None => self.resource.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.path())?;
+        if let Some(name) = &self.name {
+            write!(f, " {name:?}")?;
+        }
+        write!(f, " of the API group {:?}", self.group)?;
+        match &self.namespace {
+            Some(namespace) => write!(f, " in the namespace {namespace:?}"),
+            None => f.write_str(" cluster-wide"),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Permissions(BTreeMap<Target, BTreeSet<&'static str>>);
+
+impl Permissions {
+    pub(super) fn add_controller(&mut self, needs: &Needs) {
+        let primary = Target::of(&needs.primary);
+        self.allow(primary.clone(), &["get", "list", "watch"]);
+        if needs.patches_primary {
+            self.allow(primary.clone(), &["patch"]);
+        }
+        if needs.writes_status {
+            self.allow(primary.subresource("status"), &["patch"]);
+        }
+        if needs.records_events {
+            let namespace =
+                if needs.primary.kind.namespaced { primary.namespace.as_deref() } else { Some("default") };
+            self.allow(Target::new(namespace, "events.k8s.io", "events"), &["create", "patch"]);
+        }
+        for owned in &needs.owned {
+            self.allow(Target::of(owned), &["create", "delete", "get", "list", "patch", "watch"]);
+            // Clusters that enforce owner references, such as OpenShift, ask this of `blockOwnerDeletion`.
+            self.allow(primary.subresource("finalizers"), &["update"]);
+        }
+        for read in &needs.read {
+            self.allow(Target::of(read), &["list", "watch"]);
+        }
+    }
+
+    pub(super) fn add_election(&mut self, rules: &Rules) {
+        let leases = Target::new(Some(&rules.namespace), "coordination.k8s.io", "leases");
+        self.allow(leases.clone(), &["create", "list", "watch"]);
+        if rules.is_sharded() {
+            // The names of the members' Leases are not known beforehand.
+            self.allow(leases, &["delete", "get", "update"]);
+        } else {
+            self.allow(leases.named(&rules.name), &["get", "update"]);
+        }
+    }
+
+    pub(super) fn add_crd_installation(&mut self, name: &str) {
+        let crds = Target::new(None, "apiextensions.k8s.io", "customresourcedefinitions");
+        self.allow(crds.named(name), &["get", "update"]);
+        // RBAC cannot narrow `create` to a name.
+        self.allow(crds, &["create"]);
+    }
+
+    /// Each target with its verbs, less what is allowed cluster-wide anyway.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Target, Vec<&'static str>)> {
+        self.0.iter().filter_map(|(target, verbs)| {
+            let wider = Some(Target { namespace: None, ..target.clone() })
+                .filter(|wider| wider != target)
+                .and_then(|wider| self.0.get(&wider));
+            let verbs: Vec<_> = verbs
+                .iter()
+                .copied()
+                .filter(|verb| wider.is_none_or(|wider| !wider.contains(verb)))
+                .collect();
+            (!verbs.is_empty()).then_some((target, verbs))
+        })
+    }
+
+    fn allow(&mut self, target: Target, verbs: &[&'static str]) {
+        self.0.entry(target).or_default().extend(verbs);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+
+    use super::*;
+    use crate::api::{Kind, Object};
+
+    fn access<K: Object>(namespace: Option<&str>) -> Access {
+        Access { kind: Kind::of::<K>(), namespace: namespace.map(Into::into) }
+    }
+
+    fn watching(primary: Access) -> Needs {
+        Needs {
+            primary,
+            crd: None,
+            happy_condition: None,
+            patches_primary: false,
+            writes_status: false,
+            records_events: false,
+            owned: vec![],
+            read: vec![],
+        }
+    }
+
+    fn lines(controllers: &[Needs]) -> Vec<String> {
+        let mut permissions = Permissions::default();
+        controllers.iter().for_each(|needs| permissions.add_controller(needs));
+        permissions.iter().map(|(target, verbs)| format!("{} {target}", verbs.join(","))).collect()
+    }
+
+    #[test]
+    fn a_cluster_scoped_kind_needs_the_cluster_and_events_in_default() {
+        let needs = Needs { records_events: true, ..watching(access::<Node>(Some("shop"))) };
+        assert_eq!(
+            lines(&[needs]),
+            [
+                r#"get,list,watch nodes of the API group "" cluster-wide"#,
+                r#"create,patch events of the API group "events.k8s.io" in the namespace "default""#,
+            ]
+        );
+    }
+
+    #[test]
+    fn a_namespace_repeats_nothing_that_the_cluster_allows() {
+        let reader = Needs { read: vec![access::<ConfigMap>(None)], ..watching(access::<Pod>(None)) };
+        let owner =
+            Needs { owned: vec![access::<ConfigMap>(Some("a"))], ..watching(access::<Pod>(Some("a"))) };
+        assert_eq!(
+            lines(&[reader, owner]),
+            [
+                r#"list,watch configmaps of the API group "" cluster-wide"#,
+                r#"get,list,watch pods of the API group "" cluster-wide"#,
+                r#"create,delete,get,patch configmaps of the API group "" in the namespace "a""#,
+                r#"update pods/finalizers of the API group "" in the namespace "a""#,
+            ]
+        );
+    }
+}

@@ -1,0 +1,126 @@
+//! Installing CRDs, and waiting for them.
+
+use std::time::Duration;
+
+use futures::TryFutureExt;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Api, CustomResourceExt};
+use reconciler_core::{Operator, testing::Requests};
+use reconciler_tests::{Running, World, eventually, scenario};
+use serde_json::json;
+
+use super::widget::{Ending, Widget, is_ready, widget, widgets};
+
+scenario!(real:
+    replicas_install_a_crd_at_the_same_time,
+    installing_keeps_a_stored_version_and_a_conversion,
+    a_crd_that_the_server_refuses_ends_the_run,
+);
+scenario!(embedded:
+    an_operator_installs_the_crd_of_its_controller,
+    an_operator_waits_for_its_crd,
+    the_wait_for_a_crd_ends_with_its_name,
+    shutdown_ends_the_wait_for_a_crd,
+);
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn shop(world: &World) -> Operator {
+    Operator::new(world.operator.clone(), "shop").controller(widgets(&world.operator, &world.namespace))
+}
+
+/// A CRD in a group of this test's own.
+fn own_crd(world: &World, version: &str) -> CustomResourceDefinition {
+    let mut crd = Widget::crd();
+    crd.spec.group = format!("{}.example.com", world.namespace);
+    crd.metadata.name = Some(format!("widgets.{}", crd.spec.group));
+    crd.spec.versions[0].name = version.into();
+    crd
+}
+
+/// Runs an operator that brings `crd`, until it has got past installing it.
+async fn install(world: &World, crd: CustomResourceDefinition) -> Result<(), String> {
+    let faults = reconciler_core::testing::Faults::new();
+    let client = faults.wrap(world.client.clone());
+    let operator = Operator::new(client.clone(), "shop").controller(widgets(&client, &world.namespace));
+    let operator = operator.crd(crd).install_crds();
+    let with_causes = |error| format!("{:#}", anyhow::Error::from(error));
+    let mut running = Running::start(|stop| operator.run_until(stop).map_err(with_causes));
+    let is_past = async || running.has_ended() || !faults.log(&Requests::of::<Widget>()).is_empty();
+    eventually("the CRD to be installed", is_past).await;
+    running.signal();
+    running.ended().await
+}
+
+async fn installed(world: &World) -> CustomResourceDefinition {
+    Api::all(world.client.clone()).get(&format!("widgets.{}.example.com", world.namespace)).await.unwrap()
+}
+
+async fn replicas_install_a_crd_at_the_same_time(world: World) {
+    let replicas = [(); 3].map(|()| install(&world, own_crd(&world, "v1")));
+    futures::future::try_join_all(replicas).await.unwrap();
+    assert_eq!(installed(&world).await.metadata.generation, Some(1));
+}
+
+async fn installing_keeps_a_stored_version_and_a_conversion(world: World) {
+    let mut old = own_crd(&world, "v1");
+    // No object exists, so the webhook is never called.
+    let service = json!({"namespace": world.namespace, "name": "convert", "port": 443});
+    let webhook = json!({"clientConfig": {"service": service}, "conversionReviewVersions": ["v1"]});
+    old.spec.conversion = serde_json::from_value(json!({"strategy": "Webhook", "webhook": webhook})).unwrap();
+    world.install_crd(old.clone()).await;
+
+    // An upgrade, then a rollback.
+    for version in ["v2", "v1"] {
+        install(&world, own_crd(&world, version)).await.unwrap();
+        let CustomResourceDefinition { spec, status, .. } = installed(&world).await;
+        let mut versions =
+            Vec::from_iter(spec.versions.iter().map(|it| (it.name.as_str(), it.served, it.storage)));
+        versions.sort_unstable();
+        assert_eq!(versions, [("v1", true, false), ("v2", true, true)]);
+        assert_eq!(status.unwrap().stored_versions.unwrap(), ["v1", "v2"]);
+        assert_eq!(spec.conversion, old.spec.conversion);
+    }
+}
+
+async fn a_crd_that_the_server_refuses_ends_the_run(world: World) {
+    let mut crd = own_crd(&world, "v1");
+    crd.spec.scope = "Everywhere".into();
+    let error = install(&world, crd).await.unwrap_err();
+    assert!(error.contains(&format!("cannot install the CRD widgets.{}", world.namespace)), "{error}");
+    assert!(error.contains("Everywhere"), "{error}");
+}
+
+async fn an_operator_installs_the_crd_of_its_controller(world: World) {
+    let outage = world.faults.on(Requests::of::<CustomResourceDefinition>().writes()).once().lose_reply();
+    let _running = Running::start(|stop| shop(&world).install_crds().run_until(stop));
+    eventually("the watch", async || !world.faults.log(&Requests::of::<Widget>()).is_empty()).await;
+    world.create(&widget("x", Ending::Done)).await;
+    world.until("x", "Ready", is_ready).await;
+    assert_eq!(outage.hits(), 1);
+    let crds = Api::<CustomResourceDefinition>::all(world.client.clone());
+    let crd = crds.get(Widget::crd_name()).await.unwrap();
+    assert_eq!(crd.spec.versions[0].additional_printer_columns.as_ref().unwrap()[0].name, "Ready");
+}
+
+async fn an_operator_waits_for_its_crd(world: World) {
+    let running = Running::start(|stop| shop(&world).wait_for_crds(MINUTE).run_until(stop));
+    eventually("a few questions", async || world.faults.log(&Requests::all()).len() > 5).await;
+    world.install::<Widget>().await;
+    world.create(&widget("x", Ending::Done)).await;
+    world.until("x", "Ready", is_ready).await;
+    running.stop().await;
+    assert!(world.logs.containing("ERROR").is_empty());
+}
+
+async fn the_wait_for_a_crd_ends_with_its_name(world: World) {
+    let running = Running::start(|stop| shop(&world).wait_for_crds(MINUTE).run_until(stop));
+    let error = running.ended().await.unwrap_err();
+    assert!(error.contains("widgets of operator.example.com/v1") && error.contains("60s"), "{error}");
+}
+
+async fn shutdown_ends_the_wait_for_a_crd(world: World) {
+    let running = Running::start(|stop| shop(&world).wait_for_crds(Duration::MAX).run_until(stop));
+    eventually("a question", async || !world.faults.log(&Requests::all()).is_empty()).await;
+    running.stop().await;
+}

@@ -1,0 +1,16 @@
+//! An operator in a cluster: replicas, metrics, manifests and start-up.
+
+mod account;
+mod buckets;
+mod checks;
+mod controllers;
+mod crds;
+mod crew;
+mod election;
+mod logs;
+mod manifests;
+mod metrics;
+mod processes;
+mod proxy;
+mod webapp;
+mod widget;
