@@ -1,6 +1,8 @@
 //! Every scenario, in one binary so that it links once.
 
+mod children;
 mod control_plane;
+mod controller;
 mod differential;
 mod embedded;
 mod examples;

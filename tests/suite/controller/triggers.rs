@@ -1,0 +1,58 @@
+//! Passes that something other than the object asks for.
+
+use futures::{channel::mpsc, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use reconciler_core::{ObjectKey, Watch, testing::Verb};
+use reconciler_tests::{
+    World, eventually, scenario,
+    scripted::{Hook, Widget, controller, named, run},
+};
+use serde_json::json;
+
+use super::{existing, passes, ready, second_namespace, sent, watch_on, widgets};
+
+/// The widget that the label `widget` names.
+fn target(map: &ConfigMap) -> Option<ObjectKey> {
+    let name = map.labels().get("widget")?;
+    assert_ne!(name, "poison");
+    Some(ObjectKey::namespaced(&map.namespace()?, name))
+}
+
+async fn point_at(world: &World, widget: &str) {
+    world.patch::<ConfigMap>("pointer", json!({"metadata": {"labels": {"widget": widget}}})).await;
+}
+
+scenario!(a_mapping_function_wakes_the_keys_of_the_old_state_and_of_the_new);
+async fn a_mapping_function_wakes_the_keys_of_the_old_state_and_of_the_new(world: World) {
+    existing(&world, &["a", "b", "c"]).await;
+    let script = Widget::script();
+    let _running = run(controller::<Widget>(&world, script.clone()).watches(Watch::new(), target));
+    ready(&world, "c").await;
+    world.create(&named::<ConfigMap>("pointer")).await;
+    point_at(&world, "a").await;
+    script.reached(Hook::Reconcile, "a", 2).await;
+    point_at(&world, "b").await;
+    script.reached(Hook::Reconcile, "a", 3).await;
+    script.reached(Hook::Reconcile, "b", 2).await;
+    world.delete::<ConfigMap>("pointer").await;
+    script.reached(Hook::Reconcile, "b", 3).await;
+    assert_eq!([passes(&world, &script, "a").await, script.count(Hook::Reconcile, "c")], [3, 1]);
+}
+
+scenario!(a_stream_wakes_its_keys_and_may_name_no_object_or_end);
+async fn a_stream_wakes_its_keys_and_may_name_no_object_or_end(world: World) {
+    existing(&world, &["a", "b"]).await;
+    let (script, (wake, keys)) = (Widget::script(), mpsc::unbounded());
+    let _running = run(controller::<Widget>(&world, script.clone()).triggers(keys).triggers(stream::empty()));
+    ready(&world, "b").await;
+    script.settle(&world).await;
+    world.faults.clear_log();
+    for name in ["nobody", "", "../a", "a"] {
+        wake.unbounded_send(ObjectKey::namespaced(&world.namespace, name)).unwrap();
+    }
+    drop(wake);
+    script.reached(Hook::Reconcile, "a", 2).await;
+    assert_eq!(passes(&world, &script, "b").await, 1);
+    assert_eq!(sent::<Widget>(&world), [""; 0]);
+}
