@@ -75,6 +75,23 @@ async fn an_object_without_a_controller_is_adopted(world: World) {
     assert_eq!((child.uid(), child.owner_references()[0].name.as_str()), (stray.uid(), "a"));
 }
 
+scenario!(gc: a_child_that_is_orphaned_on_purpose_is_not_adopted_back);
+async fn a_child_that_is_orphaned_on_purpose_is_not_adopted_back(world: World) {
+    existing(&world, &["a"]).await;
+    let script = parent();
+    let _running = owning_maps(&world, &script);
+    ready(&world, "a").await;
+    script.settle(&world).await;
+    // The child's watch tells of the orphaning before the owner's tells of the deletion.
+    let held = world.faults.watches(Requests::of::<Widget>()).hold();
+    world.api::<Widget>().delete("a", &DeleteParams::orphan()).await.unwrap();
+    script.reached(Hook::Reconcile, "a", 2).await;
+    held.remove();
+    world.gone::<Widget>("a").await;
+    assert_eq!(world.get::<ConfigMap>("child").await.owner_references(), []);
+    assert_eq!(sent::<ConfigMap>(&world), ["patch child -> 201"]);
+}
+
 scenario!(a_child_that_could_not_be_owned_or_watched_is_refused);
 async fn a_child_that_could_not_be_owned_or_watched_is_refused(world: World) {
     existing(&world, &["a"]).await;

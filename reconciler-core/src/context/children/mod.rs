@@ -100,7 +100,8 @@ impl<K: Object> Context<K> {
     /// # Errors
     ///
     /// If the controller does not declare that it [owns](crate::Controller::owns) `T`, if the child is
-    /// outside that declaration, and if another object controls it. One that has no controller is adopted.
+    /// outside that declaration, and if another object controls it. One that has no controller is adopted,
+    /// unless this object is being deleted.
     pub async fn apply<T: Object>(&self, child: T) -> Result<T, Failure> {
         let (child, mut manifest) = self.wanted_child(&child)?;
         desired::note_fields(&mut manifest);
@@ -111,6 +112,9 @@ impl<K: Object> Context<K> {
                 && desired::is_applied(manifest, &current.to_value()?, receipt)
             {
                 return Ok(Attempt::Done(current.clone()));
+            }
+            if current.as_ref().is_some_and(|current| current.controller.is_none()) {
+                self.check_adoption(child).await?;
             }
             // The preconditions keep a stale cache from making us take another owner's child.
             let mut guarded = manifest.clone();
@@ -228,6 +232,21 @@ impl<K: Object> Context<K> {
             })
         };
         self.with_current(child, "delete", attempt).await
+    }
+
+    /// A deletion that orphans children may show in their watch before it does in the owner's. Adopting
+    /// one back would have it collected with the owner.
+    async fn check_adoption(&self, child: &Child<'_>) -> Result<(), Failure> {
+        let owner =
+            self.env.primary.refetch(&self.subject).await.map_err(|error| child.failed("adopt", error))?;
+        if owner.is_some_and(|owner| !owner.deleting) {
+            return Ok(());
+        }
+        let (kind, key) = (child.kind().name(), &child.key);
+        Err(Failure::waiting(
+            "ChildNotOwned",
+            format!("an object that is being deleted cannot adopt {kind} {key}"),
+        ))
     }
 
     /// Tries on the cached child and, while the server says that this is stale, on a fresh one.
