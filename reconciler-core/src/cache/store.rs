@@ -63,6 +63,14 @@ impl Store {
         }
     }
 
+    /// The newest state under `key`, although it may be gone or in doubt.
+    pub(crate) fn last_known(&self, key: &ObjectKey) -> Option<&Arc<RawObject>> {
+        match self.ahead.get(key).map(|ahead| &ahead.value) {
+            Some(Ahead::Written(object) | Ahead::Gone(object)) => Some(object),
+            Some(Ahead::Unknown) | None => self.watched(key),
+        }
+    }
+
     pub(crate) fn watched_objects(&self) -> impl Iterator<Item = &Arc<RawObject>> {
         self.watched.values().map(|entry| &entry.value)
     }
@@ -113,22 +121,19 @@ impl Store {
     /// The server says that `last` no longer exists.
     pub(crate) fn answered_gone(&mut self, last: &Arc<RawObject>) {
         let key = &last.key;
-        let written = match self.ahead.get(key).map(|ahead| &ahead.value) {
-            Some(Ahead::Written(object) | Ahead::Gone(object)) => Some(object),
-            _ => None,
-        };
-        if written.or(self.watched(key)).is_some_and(|known| known.uid == last.uid) {
+        if self.last_known(key).is_some_and(|known| known.uid == last.uid) {
             self.put_ahead(key, Ahead::Gone(last.clone()));
-        } else if written.is_none() {
-            self.ahead.remove(key);
+        } else {
+            self.end_doubt(key);
         }
     }
 
-    /// The server has nothing under `key`.
-    pub(crate) fn answered_absent(&mut self, key: &ObjectKey) {
-        match self.watched(key).cloned() {
-            Some(last) => self.put_ahead(key, Ahead::Gone(last)),
-            None => drop(self.ahead.remove(key)),
+    /// The server has nothing under `key`. `before` is what was [last known](Self::last_known) when it was
+    /// asked: what has come since may be newer than the answer.
+    pub(crate) fn answered_absent(&mut self, key: &ObjectKey, before: Option<&Arc<RawObject>>) {
+        match before {
+            Some(last) => self.answered_gone(last),
+            None => self.end_doubt(key),
         }
     }
 
@@ -204,6 +209,12 @@ impl Store {
 
     fn watched(&self, key: &ObjectKey) -> Option<&Arc<RawObject>> {
         self.watched.get(key).map(|entry| &entry.value)
+    }
+
+    fn end_doubt(&mut self, key: &ObjectKey) {
+        if self.ahead.get(key).is_some_and(|ahead| matches!(ahead.value, Ahead::Unknown)) {
+            self.ahead.remove(key);
+        }
     }
 
     fn put_ahead(&mut self, key: &ObjectKey, value: Ahead) {

@@ -24,10 +24,11 @@ impl WriteThrough {
 
     /// From the server.
     pub(crate) async fn fetch(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
+        let before = self.cache.as_ref().and_then(|cache| cache.store().last_known(key).cloned());
         let object = self.endpoint.get(key).await?;
         self.tell(|store| match &object {
             Some(object) => store.answered(object),
-            None => store.answered_absent(key),
+            None => store.answered_absent(key, before.as_ref()),
         });
         Ok(object)
     }

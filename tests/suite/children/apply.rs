@@ -103,6 +103,28 @@ async fn a_child_that_was_deleted_or_replaced_behind_a_stale_cache_is_applied(wo
     assert_eq!(world.logs.complaints(), [""; 0]);
 }
 
+scenario!(an_object_that_appears_while_a_get_finds_none_is_not_hidden);
+async fn an_object_that_appears_while_a_get_finds_none_is_not_hidden(world: World) {
+    existing(&world, &["a"]).await;
+    let maps = Requests::of::<ConfigMap>();
+    let (reply, shown) = (Gate::new(), world.faults.watches(maps.clone()).rewrite(Some));
+    let gate = reply.clone();
+    world.faults.on(maps.clone().writes()).fail(500);
+    world.faults.on(maps.verb(Verb::Get)).once().after(move |_| async move { gate.pass().await });
+    let script = hook!(|widget, ctx| {
+        let _ = ctx.create_if_absent(map("child", "ours")).await;
+        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of)
+    });
+    let _running = owning_maps(&world, &script);
+    reply.reached(1).await;
+    world.create(&map("child", "theirs")).await;
+    eventually("the watch to show it", async || shown.hits() > 0).await;
+    world.faults.clear_log();
+    reply.open();
+    until_note(&world, "theirs").await;
+    assert_eq!(sent::<ConfigMap>(&world), [""; 0]);
+}
+
 scenario!(a_generated_password_never_rotates);
 async fn a_generated_password_never_rotates(world: World) {
     existing(&world, &["a"]).await;
