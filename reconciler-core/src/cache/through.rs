@@ -25,7 +25,7 @@ impl WriteThrough {
     /// From the server.
     pub(crate) async fn fetch(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
         let before = self.cache.as_ref().and_then(|cache| cache.store().last_known(key).cloned());
-        let object = self.endpoint.get(key).await?;
+        let object = self.get(key, before.as_deref()).await?;
         self.tell(|store| match &object {
             Some(object) => store.answered(object),
             None => store.answered_absent(key, before.as_ref()),
@@ -36,14 +36,7 @@ impl WriteThrough {
     /// The current state of `known`, or `None` if it is gone. A successor of the same name is left for
     /// the watch to show, so that it comes after the deletion.
     pub(crate) async fn refetch(&self, known: &Arc<RawObject>) -> kube::Result<Option<Arc<RawObject>>> {
-        let fresh = self.endpoint.get(&known.key).await?;
-        if let Some(cache) = &self.cache
-            && fresh.as_ref().is_some_and(|fresh| fresh.version < known.version)
-        {
-            tracing::warn!("the API server went back to an older version, as after a restore; listing again");
-            cache.request_relist();
-        }
-        let fresh = fresh.filter(|fresh| fresh.uid == known.uid);
+        let fresh = self.get(&known.key, Some(known)).await?.filter(|fresh| fresh.uid == known.uid);
         self.answered(known, fresh.as_ref());
         Ok(fresh)
     }
@@ -82,6 +75,17 @@ impl WriteThrough {
 
     pub(crate) fn surely_changed_nothing(error: &kube::Error) -> bool {
         matches!(code_of(error), Some(400..500)) || matches!(error, kube::Error::BuildRequest(_))
+    }
+
+    async fn get(&self, key: &ObjectKey, known: Option<&RawObject>) -> kube::Result<Option<Arc<RawObject>>> {
+        let fresh = self.endpoint.get(key).await?;
+        if let (Some(cache), Some(fresh), Some(known)) = (&self.cache, &fresh, known)
+            && fresh.version < known.version
+        {
+            tracing::warn!("the API server went back to an older version, as after a restore; listing again");
+            cache.request_relist();
+        }
+        Ok(fresh)
     }
 
     fn tell(&self, update: impl FnOnce(&mut Store)) {

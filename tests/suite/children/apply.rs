@@ -125,6 +125,21 @@ async fn an_object_that_appears_while_a_get_finds_none_is_not_hidden(world: Worl
     assert_eq!(sent::<ConfigMap>(&world), [""; 0]);
 }
 
+scenario!(a_child_from_before_a_restore_of_etcd_is_not_trusted_for_good);
+async fn a_child_from_before_a_restore_of_etcd_is_not_trusted_for_good(world: World) {
+    existing(&world, &["a"]).await;
+    let script = parent();
+    let _running = owning_maps(&world, &script);
+    let mut lost = until_value(&world, "child", "0").await;
+    script.settle(&world).await;
+    lost.metadata.resource_version = Some("999999999999".into());
+    lost.data = None;
+    drop_bookmarks(&world);
+    watch_on::<ConfigMap>(&world).await.inject(&json!({"type": "MODIFIED", "object": lost}));
+    let lists = Requests::of::<ConfigMap>().verb(Verb::List);
+    eventually("a second list", async || world.faults.log(&lists).len() >= 2).await;
+}
+
 scenario!(a_generated_password_never_rotates);
 async fn a_generated_password_never_rotates(world: World) {
     existing(&world, &["a"]).await;
