@@ -60,7 +60,8 @@ impl Known {
             echo.uid != wake.uid || !passed
         });
         if !wake.own || wake.deleted {
-            return !is_echo;
+            // A list skips what others did just before our write.
+            return !is_echo || wake.listed;
         }
         // A list may come from a restored etcd, in which an older version is news.
         if wake.listed {

@@ -103,6 +103,24 @@ async fn a_child_that_was_deleted_or_replaced_behind_a_stale_cache_is_applied(wo
     assert_eq!(world.logs.complaints(), [""; 0]);
 }
 
+scenario!(a_relist_does_not_hide_a_change_to_a_child_behind_our_own);
+async fn a_relist_does_not_hide_a_change_to_a_child_behind_our_own(world: World) {
+    existing(&world, &["a"]).await;
+    world.faults.watches(Requests::of::<ConfigMap>()).hold();
+    let script = hook!(|widget, ctx| {
+        let child = ctx.get::<ConfigMap>("child").await?;
+        widget.state_mut().note = child.and_then(|child| child.labels().get("mood").cloned());
+        ctx.apply(map("child", widget.spec.size)).await?
+    });
+    let _running = owning_maps(&world, &script);
+    ready(&world, "a").await;
+    world.patch::<ConfigMap>("child", json!({"metadata": {"labels": {"mood": "fine"}}})).await;
+    resize(&world, "a", 1).await;
+    ready(&world, "a").await;
+    watch_on::<ConfigMap>(&world).await.expire();
+    until_note(&world, "fine").await;
+}
+
 scenario!(an_object_that_appears_while_a_get_finds_none_is_not_hidden);
 async fn an_object_that_appears_while_a_get_finds_none_is_not_hidden(world: World) {
     existing(&world, &["a"]).await;
