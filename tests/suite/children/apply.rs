@@ -103,6 +103,24 @@ async fn a_child_that_was_deleted_or_replaced_behind_a_stale_cache_is_applied(wo
     assert_eq!(world.logs.complaints(), [""; 0]);
 }
 
+scenario!(a_relist_does_not_hide_from_a_filter_that_our_write_was_undone);
+async fn a_relist_does_not_hide_from_a_filter_that_our_write_was_undone(world: World) {
+    existing(&world, &["a"]).await;
+    let script = parent();
+    let running = owning_maps(&world, &script);
+    ready(&world, "a").await;
+    running.stop().await;
+
+    world.faults.watches(Requests::of::<ConfigMap>()).hold();
+    resize(&world, "a", 1).await;
+    let data_changes = Watch::<ConfigMap>::new().filter(|old, new| old.data != new.data);
+    let _running = run(controller::<Widget>(&world, script).owns(data_changes));
+    ready(&world, "a").await;
+    set_value(&world, "child", "0").await;
+    watch_on::<ConfigMap>(&world).await.expire();
+    until_value(&world, "child", "1").await;
+}
+
 scenario!(a_relist_does_not_hide_a_change_to_a_child_behind_our_own);
 async fn a_relist_does_not_hide_a_change_to_a_child_behind_our_own(world: World) {
     existing(&world, &["a"]).await;

@@ -1,5 +1,8 @@
 //! The newest known state of each object: what the watch showed, under what our own writes returned.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -51,6 +54,18 @@ enum Ahead {
     /// The last known state of an object that no longer exists.
     Gone(Arc<RawObject>),
     Unknown,
+}
+
+impl Ahead {
+    /// Whether a watch or list that has `shown` this has caught up.
+    fn is_reached_by(&self, shown: &RawObject, deleted: bool) -> bool {
+        match self {
+            Self::Written(object) => shown.version >= object.version || deleted && shown.uid == object.uid,
+            Self::Gone(last) if shown.uid == last.uid => deleted,
+            Self::Gone(last) => shown.version > last.version,
+            Self::Unknown => false,
+        }
+    }
 }
 
 impl Store {
@@ -144,7 +159,9 @@ impl Store {
 
     pub(crate) fn watch_showed(&mut self, object: Arc<RawObject>, deleted: bool) -> Change {
         self.position = Some(object.version.clone());
-        self.retire_ahead(&object, deleted);
+        if self.ahead.get(&object.key).is_some_and(|ahead| ahead.value.is_reached_by(&object, deleted)) {
+            self.ahead.remove(&object.key);
+        }
         let previous = self.replace(&object.key, (!deleted).then(|| object.clone()));
         Change { object, previous, deleted, listed: false }
     }
@@ -162,21 +179,29 @@ impl Store {
     }
 
     /// Takes one item in place, so that a list never needs a second copy of the cache.
-    pub(crate) fn list_showed(&mut self, object: Arc<RawObject>) -> impl Iterator<Item = Change> + use<> {
-        let key = &object.key;
-        let replaced_ahead = self.ahead.get(key).is_some_and(|ahead| ahead.list < self.lists_begun);
-        if replaced_ahead {
-            self.ahead.remove(key);
+    pub(crate) fn list_showed(&mut self, object: Arc<RawObject>) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let replaced = self
+            .ahead
+            .get(&object.key)
+            .is_some_and(|ahead| ahead.list < self.lists_begun || ahead.value.is_reached_by(&object, false));
+        match replaced.then(|| self.ahead.remove(&object.key)).flatten().map(|ahead| ahead.value) {
+            // Passes have read it, so the list is news even if it shows what the watch showed last.
+            Some(Ahead::Written(written)) => self.take_listed(written, &mut changes),
+            // It is back, so it has appeared to those who were told that it was gone.
+            Some(Ahead::Gone(last)) if last.uid == object.uid => drop(self.replace(&object.key, None)),
+            Some(Ahead::Gone(_) | Ahead::Unknown) | None => {}
         }
-        self.retire_ahead(&object, false);
-        let (previous, namesake) = match self.replace(key, Some(object.clone())) {
-            Some(other) if other.uid != object.uid => (None, Some(other)),
-            previous => (previous, None),
-        };
-        let changed =
-            replaced_ahead || previous.as_ref().is_none_or(|previous| previous.version != object.version);
-        let change = changed.then_some(Change { object, previous, deleted: false, listed: true });
-        namesake.map(missing_from_list).into_iter().chain(change)
+        self.take_listed(object, &mut changes);
+        changes
+    }
+
+    fn take_listed(&mut self, object: Arc<RawObject>, changes: &mut Vec<Change>) {
+        let mut previous = self.replace(&object.key, Some(object.clone()));
+        changes.extend(previous.take_if(|namesake| namesake.uid != object.uid).map(missing_from_list));
+        if previous.as_ref().is_none_or(|previous| previous.version != object.version) {
+            changes.push(Change { object, previous, deleted: false, listed: true });
+        }
     }
 
     pub(crate) fn list_ended(&mut self, version: Version) -> Vec<Change> {
@@ -221,19 +246,6 @@ impl Store {
         self.ahead.insert(key.clone(), Dated { value, list: self.lists_begun });
     }
 
-    /// Forgets what we knew ahead of the watch, if `shown` has caught up with it.
-    fn retire_ahead(&mut self, shown: &RawObject, deleted: bool) {
-        let caught_up = self.ahead.get(&shown.key).is_some_and(|ahead| match &ahead.value {
-            Ahead::Written(object) => shown.version >= object.version || deleted && shown.uid == object.uid,
-            Ahead::Gone(last) if shown.uid == last.uid => deleted,
-            Ahead::Gone(last) => shown.version > last.version,
-            Ahead::Unknown => false,
-        });
-        if caught_up {
-            self.ahead.remove(&shown.key);
-        }
-    }
-
     fn replace(&mut self, key: &ObjectKey, object: Option<Arc<RawObject>>) -> Option<Arc<RawObject>> {
         let previous = self.watched.remove(key).map(|entry| entry.value);
         if let Some(owner) = previous.as_ref().and_then(|previous| previous.controller.as_ref())
@@ -255,134 +267,4 @@ impl Store {
 
 fn missing_from_list(object: Arc<RawObject>) -> Change {
     Change { object, previous: None, deleted: true, listed: true }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn a(version: &str) -> Arc<RawObject> {
-        RawObject::sample("a", "uid", version)
-    }
-
-    fn list(store: &mut Store, objects: &[Arc<RawObject>], version: &str) -> Vec<String> {
-        store.list_began();
-        let mut changes: Vec<_> =
-            objects.iter().flat_map(|object| store.list_showed(object.clone())).collect();
-        changes.extend(store.list_ended(version.into()));
-        changes
-            .iter()
-            .map(|change| format!("{}{:?}", if change.deleted { "-" } else { "+" }, change.object))
-            .collect()
-    }
-
-    fn holding(version: &str) -> Store {
-        let mut store = Store::default();
-        list(&mut store, &[a(version)], version);
-        store
-    }
-
-    fn read(store: &Store) -> String {
-        format!("{:?}", store.get(&ObjectKey::namespaced("ns", "a")))
-    }
-
-    #[test]
-    fn a_lagging_watch_never_undoes_our_write() {
-        let mut store = holding("1");
-        store.answered(&a("10"));
-        store.watch_showed(a("9"), false);
-        assert_eq!(read(&store), "Found(ns/a@10)");
-        store.watch_showed(a("11"), false);
-        assert_eq!(read(&store), "Found(ns/a@11)");
-        assert!(store.ahead.is_empty());
-    }
-
-    #[test]
-    fn a_late_reply_brings_no_deleted_object_back() {
-        let mut store = holding("1");
-        store.watch_showed(a("3"), true);
-        store.answered(&a("2"));
-        assert_eq!(read(&store), "Absent");
-        store.answered_gone(&a("2"));
-        assert!(store.ahead.is_empty());
-    }
-
-    #[test]
-    fn a_gone_object_stays_hidden_until_the_watch_agrees() {
-        let mut store = holding("1");
-        store.answered_gone(&a("2"));
-        store.watch_showed(a("2"), false);
-        assert_eq!(read(&store), "Absent");
-        store.watch_showed(a("3"), true);
-        store.watch_showed(RawObject::sample("a", "next", "4"), false);
-        assert_eq!(read(&store), "Found(ns/a@4)");
-    }
-
-    #[test]
-    fn versions_without_order_need_the_server_until_the_watch_shows_ours() {
-        let mut store = holding("x");
-        store.answered(&a("z"));
-        store.watch_showed(a("y"), false);
-        assert_eq!(read(&store), "Unsure");
-        store.watch_showed(a("z"), false);
-        assert_eq!(read(&store), "Found(ns/a@z)");
-    }
-
-    #[test]
-    fn after_a_write_of_unknown_outcome_only_the_server_can_tell() {
-        let mut store = holding("1");
-        store.unanswered(&a("1").key);
-        store.watch_showed(a("2"), false);
-        assert_eq!(read(&store), "Unsure");
-        store.answered(&a("2"));
-        assert_eq!(read(&store), "Found(ns/a@2)");
-    }
-
-    #[test]
-    fn a_later_list_heals_a_restore() {
-        let mut store = holding("5");
-        store.answered(&a("90"));
-        assert_eq!(list(&mut store, &[a("5")], "6"), ["+ns/a@5"]);
-        assert_eq!(read(&store), "Found(ns/a@5)");
-        store.answered(&a("7"));
-        assert_eq!(read(&store), "Found(ns/a@7)");
-    }
-
-    #[test]
-    fn a_write_during_a_list_outlives_it() {
-        let mut store = holding("1");
-        store.list_began();
-        store.answered(&a("9"));
-        assert_eq!(store.list_showed(a("1")).count(), 0);
-        assert!(store.list_ended("8".into()).is_empty());
-        assert_eq!(read(&store), "Found(ns/a@9)");
-    }
-
-    #[test]
-    fn a_list_reports_what_changed_went_or_was_replaced() {
-        let mut store = Store::default();
-        let old = |name| RawObject::sample(name, "old", "1");
-        list(&mut store, &["same", "changed", "replaced", "gone"].map(old), "1");
-        store.answered(&RawObject::sample("brief", "old", "2"));
-        let now = [
-            old("same"),
-            RawObject::sample("changed", "old", "3"),
-            RawObject::sample("replaced", "new", "4"),
-        ];
-        let expected = ["+ns/changed@3", "-ns/replaced@1", "+ns/replaced@4", "-ns/brief@2", "-ns/gone@1"];
-        assert_eq!(list(&mut store, &now, "5"), expected);
-    }
-
-    #[test]
-    fn keys_of_a_namespace_leave_out_one_with_a_longer_name() {
-        let mut store = Store::default();
-        let within = |namespace| {
-            RawObject::from_metadata(
-                &serde_json::json!({"name": "a", "namespace": namespace, "resourceVersion": "1"}),
-            )
-        };
-        list(&mut store, &["ns", "ns-b", "ns2", "a"].map(within), "1");
-        assert_eq!(store.keys_in(Some("ns")), [ObjectKey::namespaced("ns", "a")].into());
-        assert_eq!(store.keys_in(None).len(), 4);
-    }
 }
