@@ -12,14 +12,19 @@ pub(crate) struct WriteThrough {
 }
 
 impl WriteThrough {
-    /// From the cache, unless that cannot tell.
+    /// From the cache, unless that cannot tell. What is outside its namespace or labels is not found.
     pub(crate) async fn read(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
-        let cached = self.cache.as_ref().filter(|cache| cache.health() == Health::Synced);
-        match cached.map_or(Lookup::Unsure, |cache| cache.store().get(key)) {
-            Lookup::Found(object) => Ok(Some(object)),
-            Lookup::Absent => Ok(None),
-            Lookup::Unsure => self.fetch(key).await,
+        let Some(cache) = &self.cache else { return self.fetch(key).await };
+        if !cache.scope.covers(key.namespace()) {
+            return Ok(None);
         }
+        let lookup = if cache.health() == Health::Synced { cache.store().get(key) } else { Lookup::Unsure };
+        let found = match lookup {
+            Lookup::Found(object) => Some(object),
+            Lookup::Absent => None,
+            Lookup::Unsure => self.fetch(key).await?,
+        };
+        Ok(found.filter(|object| object.matches(&cache.scope.labels)))
     }
 
     /// From the server.

@@ -47,6 +47,24 @@ async fn an_undeclared_use_names_the_missing_call(world: World) {
     assert_eq!(passes(&world, &script, "a").await, 1);
 }
 
+scenario!(an_object_outside_the_labels_is_not_read_even_if_a_write_has_met_it);
+async fn an_object_outside_the_labels_is_not_read_even_if_a_write_has_met_it(world: World) {
+    existing(&world, &["a"]).await;
+    let script = hook!(|widget, ctx| {
+        let mut child = map("child", "ours");
+        child.labels_mut().insert("tier".into(), "web".into());
+        ctx.create_if_absent(child).await?;
+        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of)
+    });
+    let hook = script.hold(Hook::Reconcile, "a");
+    let labelled = Watch::<ConfigMap>::new().labels(Selector::from_iter([("tier", "web")]));
+    let _running = run(controller::<Widget>(&world, script).owns(labelled));
+    hook.reached(1).await;
+    world.create(&map("child", "unlabelled")).await;
+    hook.open();
+    assert_eq!(ready(&world, "a").await.state().note, None);
+}
+
 scenario!(another_namespace_is_read_where_it_is_declared);
 async fn another_namespace_is_read_where_it_is_declared(world: World) {
     existing(&world, &["a"]).await;

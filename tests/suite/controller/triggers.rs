@@ -56,3 +56,21 @@ async fn a_stream_wakes_its_keys_and_may_name_no_object_or_end(world: World) {
     assert_eq!(passes(&world, &script, "b").await, 1);
     assert_eq!(sent::<Widget>(&world), [""; 0]);
 }
+
+scenario!(a_key_outside_the_namespace_is_ignored_even_while_the_watch_is_refused);
+async fn a_key_outside_the_namespace_is_ignored_even_while_the_watch_is_refused(world: World) {
+    let elsewhere = second_namespace(&world).await;
+    existing(&elsewhere, &["there"]).await;
+    existing(&world, &["here"]).await;
+    let (script, (wake, keys)) = (Widget::script(), mpsc::unbounded());
+    let _running = run(controller::<Widget>(&world, script.clone()).triggers(keys));
+    ready(&world, "here").await;
+    let watch = watch_on::<Widget>(&world).await;
+    world.faults.on(widgets(Verb::Watch)).fail(403);
+    watch.cut();
+    eventually("the refusal", async || !world.logs.containing("is forbidden").is_empty()).await;
+    wake.unbounded_send(ObjectKey::namespaced(&elsewhere.namespace, "there")).unwrap();
+    wake.unbounded_send(ObjectKey::namespaced(&world.namespace, "here")).unwrap();
+    script.reached(Hook::Reconcile, "here", 2).await;
+    assert_eq!(script.count(Hook::Reconcile, "there"), 0);
+}
