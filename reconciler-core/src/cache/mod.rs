@@ -6,7 +6,7 @@ mod store;
 mod through;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch::Sender;
@@ -21,6 +21,8 @@ pub(crate) use self::{
 pub(crate) struct Cache {
     pub(crate) scope: Scope,
     store: Mutex<Store>,
+    /// The caches of the same kind with other scopes. They are told of our writes too.
+    peers: Mutex<Vec<Weak<Cache>>>,
     subscribers: Mutex<Vec<Subscriber>>,
     progress: Sender<Progress>,
     /// Counts the requests for a fresh list.
@@ -60,6 +62,7 @@ impl Cache {
         Arc::new(Self {
             scope,
             store: Mutex::default(),
+            peers: Mutex::default(),
             subscribers: Mutex::default(),
             progress: Sender::default(),
             relists: Sender::default(),

@@ -2,7 +2,7 @@
 
 use kube::core::Selector;
 
-use crate::api::{Kind, names};
+use crate::api::{Kind, RawObject, names};
 
 /// Two controllers that ask for equal scopes share one watch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ impl Scope {
 
     pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
         self.namespace.is_none() || self.namespace.as_deref() == namespace
+    }
+
+    /// Only the server can evaluate a field selector.
+    pub(super) fn surely_holds(&self, object: &RawObject) -> bool {
+        self.fields.is_none() && self.covers(object.key.namespace()) && object.matches(&self.labels)
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

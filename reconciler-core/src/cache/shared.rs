@@ -21,6 +21,10 @@ impl Watches {
             return cache.clone();
         }
         let cache = Cache::new(scope.clone());
+        for peer in self.0.iter().filter(|peer| peer.scope.kind == scope.kind) {
+            peer.peers.lock().push(Arc::downgrade(&cache));
+            cache.peers.lock().push(Arc::downgrade(peer));
+        }
         self.0.push(cache.clone());
         cache
     }

@@ -1,6 +1,6 @@
 //! Requests whose answers reach the cache, so that no later read is older.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::{Cache, Health, Lookup, Store};
 use crate::api::{Endpoint, ObjectKey, RawObject, Reply, code_of};
@@ -52,7 +52,7 @@ impl WriteThrough {
         request: impl Future<Output = kube::Result<Reply>>,
     ) -> kube::Result<Reply> {
         let reply = self.guarded(key, request).await?;
-        self.tell(|store| store.answered(&reply.object));
+        self.spread(&reply.object, Store::answered);
         Ok(reply)
     }
 
@@ -72,10 +72,10 @@ impl WriteThrough {
 
     /// `known` is now `current`, or gone.
     pub(crate) fn answered(&self, known: &Arc<RawObject>, current: Option<&Arc<RawObject>>) {
-        self.tell(|store| match current {
-            Some(current) => store.answered(current),
-            None => store.answered_gone(known),
-        });
+        match current {
+            Some(current) => self.spread(current, Store::answered),
+            None => self.spread(known, Store::answered_gone),
+        }
     }
 
     pub(crate) fn surely_changed_nothing(error: &kube::Error) -> bool {
@@ -91,6 +91,17 @@ impl WriteThrough {
             cache.request_relist();
         }
         Ok(fresh)
+    }
+
+    /// Tells every cache whose watch is going to show `object`.
+    fn spread(&self, object: &Arc<RawObject>, update: fn(&mut Store, &Arc<RawObject>)) {
+        let Some(cache) = &self.cache else { return };
+        update(&mut cache.store(), object);
+        for peer in cache.peers.lock().iter().filter_map(Weak::upgrade) {
+            if peer.health() == Health::Synced && peer.scope.surely_holds(object) {
+                update(&mut peer.store(), object);
+            }
+        }
     }
 
     fn tell(&self, update: impl FnOnce(&mut Store)) {

@@ -22,8 +22,8 @@ impl<K: Object> Context<K> {
     /// Reads an object from the cache: in the hook's own namespace, unless `T` is cluster-scoped.
     ///
     /// The hook runs again when that object changes, appears or goes, until a pass no longer reads it.
-    /// Whatever was written through a context is seen at once. An object outside the declaration's
-    /// selectors reads as `None`.
+    /// Whatever was written as a `T` through a context is seen at once, except by another declaration that
+    /// has a field selector. An object outside the declaration's selectors reads as `None`.
     ///
     /// # Errors
     ///

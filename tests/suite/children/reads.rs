@@ -132,6 +132,32 @@ async fn reads_see_our_own_writes(world: World) {
     );
 }
 
+scenario!(reads_see_our_own_writes_through_another_watch_of_the_kind);
+async fn reads_see_our_own_writes_through_another_watch_of_the_kind(world: World) {
+    existing(&world, &["a"]).await;
+    let script = hook!(|widget, ctx| {
+        let mut child = map("child", widget.spec.size);
+        child.labels_mut().insert("tier".into(), "web".into());
+        match widget.spec.size {
+            2 => ctx.delete(&child, PropagationPolicy::Background).await?,
+            _ => drop(ctx.apply(child).await?),
+        }
+        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of)
+    });
+    let labelled = Watch::<ConfigMap>::new().labels(Selector::from_iter([("tier", "web")]));
+    let start = |owned| run(without_retries(&world, &script).reads(Watch::<ConfigMap>::new()).owns(owned));
+    let running = start(Watch::new());
+    ready(&world, "a").await;
+    running.stop().await;
+
+    world.faults.watches(Requests::of::<ConfigMap>()).hold();
+    let _running = start(labelled);
+    for (size, seen) in [(1, Some("1")), (2, None)] {
+        resize(&world, "a", size).await;
+        assert_eq!(ready(&world, "a").await.state().note.as_deref(), seen);
+    }
+}
+
 async fn check_recovery_from_forbidden(world: World, script: Script<Widget>) {
     existing(&world, &["a"]).await;
     let forbidden = world.faults.on(Requests::of::<ConfigMap>().verb(Verb::List)).fail(403);
