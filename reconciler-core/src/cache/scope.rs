@@ -19,6 +19,13 @@ impl Scope {
         Self { kind, namespace: None, labels: Selector::default(), fields: None }
     }
 
+    pub(crate) fn require_fields(&mut self, selector: String) {
+        self.fields = Some(match self.fields.take() {
+            Some(earlier) => format!("{earlier},{selector}"),
+            None => selector,
+        });
+    }
+
     pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
         self.namespace.is_none() || self.namespace.as_deref() == namespace
     }

@@ -154,7 +154,7 @@ impl<K: Object> Controller<K> {
 
     /// As [`server_labels`](Self::server_labels), and with the same danger, for a field selector.
     pub fn server_fields(mut self, selector: impl Into<String>) -> Self {
-        self.settings.scope.fields = Some(selector.into());
+        self.settings.scope.require_fields(selector.into());
         self
     }
 

@@ -68,7 +68,7 @@ impl<T: Object> Watch<T> {
 
     /// Has the server send only objects that match this field selector, such as `type=kubernetes.io/tls`.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.declaration.scope.fields = Some(selector.into());
+        self.declaration.scope.require_fields(selector.into());
         self
     }
 

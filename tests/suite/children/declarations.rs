@@ -47,6 +47,29 @@ async fn an_undeclared_use_names_the_missing_call(world: World) {
     assert_eq!(passes(&world, &script, "a").await, 1);
 }
 
+scenario!(labels_and_fields_narrow_what_is_read);
+async fn labels_and_fields_narrow_what_is_read(world: World) {
+    existing(&world, &["a"]).await;
+    let web = json!({"metadata": {"labels": {"tier": "web"}}});
+    for name in ["w", "x", "y", "z"] {
+        world.create(&map(name, name)).await;
+    }
+    for name in ["w", "x", "y"] {
+        world.patch::<ConfigMap>(name, web.clone()).await;
+    }
+    let script = hook!(|widget, ctx| {
+        widget.state_mut().note = Some(ctx.list(&Selector::default()).await?.iter().map(value_of).collect())
+    });
+    let narrow = Watch::<ConfigMap>::new()
+        .labels(Selector::from_iter([("tier", "web")]))
+        .fields("metadata.name!=w")
+        .fields("metadata.name!=x");
+    let _running = run(controller::<Widget>(&world, script).reads(narrow));
+    until_note(&world, "y").await;
+    world.patch::<ConfigMap>("z", web).await;
+    until_note(&world, "yz").await;
+}
+
 scenario!(an_object_outside_the_labels_is_not_read_even_if_a_write_has_met_it);
 async fn an_object_outside_the_labels_is_not_read_even_if_a_write_has_met_it(world: World) {
     existing(&world, &["a"]).await;

@@ -55,6 +55,27 @@ async fn a_paused_object_is_left_alone_but_finalized(world: World) {
     check_filter(world, |controller| controller.pause_when(|widget| widget.labels().is_empty())).await;
 }
 
+scenario!(server_side_selectors_narrow_the_list_and_the_watch);
+async fn server_side_selectors_narrow_the_list_and_the_watch(world: World) {
+    existing(&world, &["barred", "excluded", "late", "ours"]).await;
+    for name in ["barred", "excluded", "ours"] {
+        label(&world, name, "web".into()).await;
+    }
+    let script = Widget::script();
+    let _running = run(controller::<Widget>(&world, script.clone())
+        .server_labels(web())
+        .server_fields("metadata.name!=barred")
+        .server_fields("metadata.name!=excluded"));
+    ready(&world, "ours").await;
+    resize(&world, "excluded", 1).await;
+    label(&world, "ours", Value::Null).await;
+    label(&world, "late", "web".into()).await;
+    ready(&world, "late").await;
+    // Leaving the selector looks like a deletion in the watch, but is none.
+    let calls = Vec::from_iter(script.all_calls().iter().map(|call| (call.hook, call.object.name_any())));
+    assert_eq!(calls, ["ours", "late"].map(|name| (Hook::Reconcile, name.to_owned())));
+}
+
 scenario!(a_controller_keeps_to_its_namespace_or_takes_all);
 async fn a_controller_keeps_to_its_namespace_or_takes_all(world: World) {
     let elsewhere = second_namespace(&world).await;
