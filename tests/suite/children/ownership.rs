@@ -111,6 +111,22 @@ async fn a_child_that_could_not_be_owned_or_watched_is_refused(world: World) {
     assert_eq!(sent::<ConfigMap>(&world), [""; 0]);
 }
 
+// A garbage collector soon removes such an object; a seeded one stays.
+scenario!(embedded: an_object_in_another_namespace_cannot_pose_as_a_child);
+async fn an_object_in_another_namespace_cannot_pose_as_a_child(world: World) {
+    existing(&world, &["a"]).await;
+    let mut impostor = map("impostor", "");
+    impostor.owner_references_mut().extend(world.get::<Widget>("a").await.controller_owner_ref(&()));
+    world.cluster.as_ref().unwrap().seed(&impostor);
+    let script = hook!(|widget, ctx| {
+        ctx.apply(map("child", "")).await?;
+        let names = Vec::from_iter(ctx.children::<ConfigMap>().await?.iter().map(ResourceExt::name_any));
+        widget.state_mut().note = Some(names.join(" "))
+    });
+    let _running = run(controller::<Widget>(&world, script).owns(Watch::<ConfigMap>::new().all_namespaces()));
+    until_note(&world, "child").await;
+}
+
 #[derive(CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "tests.example.com", version = "v1", kind = "Landlord")]
 #[reconciler(no_finalizer, skip_status)]

@@ -344,7 +344,9 @@ impl<K: Object> Context<K> {
     }
 
     fn controls(&self, object: &RawObject) -> bool {
-        object.controller.as_ref().is_some_and(|owner| *owner.uid == *self.subject.uid)
+        // Anyone can write our UID into an object in a namespace of their own.
+        self.subject.key.namespace().is_none_or(|ours| object.key.namespace() == Some(ours))
+            && object.controller.as_ref().is_some_and(|owner| *owner.uid == *self.subject.uid)
     }
 }
 
