@@ -70,6 +70,27 @@ async fn an_orphaning_deletion_leaves_dependents(world: World) {
     assert!(!is_deleting(&dependent) && dependent.owner_references().is_empty());
 }
 
+scenario!(a_stale_cache_never_gets_a_namesake_deleted);
+async fn a_stale_cache_never_gets_a_namesake_deleted(world: World) {
+    existing(&world, &["a"]).await;
+    world.faults.watches(Requests::of::<ConfigMap>()).hold();
+    let script = hook!(|widget, ctx| {
+        if widget.spec.size == 0 {
+            ctx.apply(map("child", "")).await?;
+        }
+        ctx.prune::<ConfigMap>().await?
+    });
+    let _running = owning_maps(&world, &script);
+    ready(&world, "a").await;
+    world.delete::<ConfigMap>("child").await;
+    let namesake = world.create(&map("child", "theirs")).await;
+    resize(&world, "a", 1).await;
+    ready(&world, "a").await;
+    assert_eq!(world.get::<ConfigMap>("child").await, namesake);
+    // What is not ours is simply not among what is pruned.
+    assert_eq!(world.logs.complaints(), [""; 0]);
+}
+
 scenario!(pruning_takes_only_our_unwanted_children_and_only_when_called);
 async fn pruning_takes_only_our_unwanted_children_and_only_when_called(world: World) {
     existing(&world, &["a", "b"]).await;

@@ -182,8 +182,12 @@ impl<K: Object> Context<K> {
             .map(|(_, key)| key.clone())
             .collect();
         for (key, (child, _)) in self.controlled(&kind).await? {
-            if !wanted.contains(&key) {
-                self.delete_child(&child, &PropagationPolicy::Background).await?;
+            if !wanted.contains(&key)
+                && let Err(failure) = self.delete_child(&child, &PropagationPolicy::Background).await
+                // It was ours only in the cache.
+                && failure.downcast_ref::<NotOurs>().is_none()
+            {
+                return Err(failure);
             }
         }
         Ok(())
@@ -350,8 +354,14 @@ impl<K: Object> Context<K> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{child} is not ours: it is controlled by {controller}")]
+struct NotOurs {
+    child: String,
+    controller: String,
+}
+
 fn not_ours(child: &Child<'_>, controller: &str) -> Failure {
-    let (kind, key) = (child.kind().name(), &child.key);
-    Failure::from(format!("{kind} {key} is not ours: it is controlled by {controller}"))
-        .reason("ChildNotOwned")
+    let child = format!("{} {}", child.kind().name(), child.key);
+    Failure::from(NotOurs { child, controller: controller.to_owned() }).reason("ChildNotOwned")
 }
