@@ -12,7 +12,12 @@ pub(crate) type SourceId = usize;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Query {
     Named(ObjectKey),
-    Matching { namespace: Option<String>, selector: Selector },
+    Matching {
+        namespace: Option<String>,
+        selector: Selector,
+    },
+    /// Their changes reach the reader as their owner. It is noted for when the kind recovers.
+    Children,
 }
 
 #[derive(Default)]
@@ -80,6 +85,7 @@ impl Tracker {
                     selectors.push(selector.clone());
                 }
             }
+            Query::Children => {}
         }
     }
 
@@ -101,6 +107,7 @@ impl Tracker {
                     }
                 }
             }
+            Query::Children => {}
         }
     }
 }

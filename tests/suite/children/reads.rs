@@ -174,6 +174,11 @@ async fn reading_a_forbidden_kind_fails_until_it_is_granted(world: World) {
     check_recovery_from_forbidden(world, reader()).await;
 }
 
+scenario!(pruning_a_forbidden_kind_fails_until_it_is_granted);
+async fn pruning_a_forbidden_kind_fails_until_it_is_granted(world: World) {
+    check_recovery_from_forbidden(world, hook!(|widget, ctx| ctx.prune::<ConfigMap>().await?)).await;
+}
+
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "tests.example.com", version = "v1", kind = "Latecomer", namespaced)]
 struct LatecomerSpec {}

@@ -18,7 +18,7 @@ use serde_json::Value;
 use self::desired::Receipt;
 pub use self::name::child_name;
 use super::{
-    Context, MAX_ATTEMPTS, Source, SourceId, misuse,
+    Context, MAX_ATTEMPTS, Query, Source, SourceId, misuse,
     reads::{Use, decode},
     step_failure,
 };
@@ -199,6 +199,7 @@ impl<K: Object> Context<K> {
     ) -> Result<BTreeMap<ObjectKey, (Child<'_>, Arc<RawObject>)>, Failure> {
         let mut found = BTreeMap::new();
         for (id, source) in self.declared(kind, Use::Own, self.subject.key.namespace())? {
+            self.env.tracker.lock().track(&self.subject.key, id, Query::Children);
             let objects = source.read_all(|store| store.keys_controlled_by(&self.subject.uid)).await?;
             for object in objects.into_iter().filter(|object| self.controls(object)) {
                 found.insert(object.key.clone(), (Child { id, source, key: object.key.clone() }, object));
