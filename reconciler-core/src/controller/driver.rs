@@ -76,7 +76,7 @@ impl Driver {
         let mut terms: Vec<_> = buckets.borrow_and_update().iter().map(Bucket::term).collect();
         let mut resync = self.next_resync();
         let mut batch = Vec::new();
-        self.queue_cached(|_| true, lane_at_start);
+        self.take_on(|_| true);
         while !stop.is_cancelled() {
             self.start_passes();
             let wake_at = self.queue.next_timer().map_or(resync, |timer| timer.min(resync));
@@ -87,13 +87,13 @@ impl Driver {
                 Ok(()) = buckets.changed() => {
                     let before = mem::replace(&mut terms, buckets.borrow_and_update().iter().map(Bucket::term).collect());
                     let gained = |bucket: usize| terms[bucket].is_some() && terms[bucket] != before[bucket];
-                    self.queue_cached(|key| gained(bucket_of(key, terms.len())), lane_at_start);
+                    self.take_on(|key| gained(bucket_of(key, terms.len())));
                 }
                 () = sleep_until(wake_at) => {}
                 1.. = notices.recv_many(&mut batch, BATCH) => {}
                 Some(trigger) = triggers.next() => match trigger {
                     Trigger::Key(key) => self.push(key, Lane::Change),
-                    Trigger::All => self.queue_cached(|_| true, |_| Lane::Sweep),
+                    Trigger::All => self.resync(),
                 },
             }
             // Whichever branch ran: passes that end without a pause must not keep changes waiting.
@@ -101,7 +101,7 @@ impl Driver {
             batch.drain(..).for_each(|(source, notice)| self.notice(source, notice));
             if Instant::now() >= resync {
                 resync = self.next_resync();
-                self.queue_cached(|_| true, |_| Lane::Sweep);
+                self.resync();
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -127,12 +127,22 @@ impl Driver {
         after(self.controller.dice.jitter(self.controller.settings.resync))
     }
 
-    fn queue_cached(&mut self, wanted: impl Fn(&ObjectKey) -> bool, lane: impl Fn(&RawObject) -> Lane) {
-        let Some(cache) = &self.controller.env.primary.cache else { return };
-        let objects: Vec<_> = cache.store().watched_objects().cloned().collect();
-        for object in objects.iter().filter(|object| wanted(&object.key)) {
-            self.push(object.key.clone(), lane(object));
-        }
+    fn cached(&self) -> Vec<Arc<RawObject>> {
+        let cache = self.controller.env.primary.cache.as_ref();
+        cache.map(|cache| cache.store().watched_objects().cloned().collect()).unwrap_or_default()
+    }
+
+    fn resync(&mut self) {
+        self.cached().iter().for_each(|object| self.push(object.key.clone(), Lane::Sweep));
+    }
+
+    /// Queues the objects that become ours: at the start, or with a bucket.
+    fn take_on(&mut self, wanted: impl Fn(&ObjectKey) -> bool) {
+        let mut objects = self.cached();
+        objects.retain(|object| wanted(&object.key));
+        // Those that bear no trace of a pass may be new. On some kinds none ever does.
+        objects.sort_by_key(|object| object.has_status() || !object.finalizers.is_empty());
+        objects.iter().for_each(|object| self.push(object.key.clone(), lane_at_start(object)));
     }
 
     fn push(&mut self, key: ObjectKey, lane: Lane) {
@@ -262,6 +272,5 @@ impl Driver {
 /// What changed while no replica was at work is a change too, although it comes in a list.
 fn lane_at_start(object: &RawObject) -> Lane {
     let lags = object.observed_generation().is_some_and(|observed| Some(observed) != object.generation);
-    let untouched = !object.has_status() && object.finalizers.is_empty();
-    if object.deleting || lags || untouched { Lane::Change } else { Lane::Sweep }
+    if object.deleting || lags { Lane::Change } else { Lane::Sweep }
 }

@@ -54,6 +54,18 @@ async fn a_change_runs_before_the_rest_of_the_first_list(world: World) {
 #[reconciler(resource = Widget, no_finalizer, skip_status)]
 struct Traceless;
 
+scenario!(a_change_runs_before_the_first_list_of_a_kind_on_which_passes_leave_no_trace);
+async fn a_change_runs_before_the_first_list_of_a_kind_on_which_passes_leave_no_trace(world: World) {
+    existing(&world, &NAMES).await;
+    let script = Script::<Widget>::new();
+    let first = script.hold(Hook::Reconcile, "a");
+    let _running = run(controller::<Traceless>(&world, script.clone()));
+    first.reached(1).await;
+    change(&world, "d").await;
+    first.open();
+    assert_eq!(order(&script, 4).await, ["a", "d", "b", "c"]);
+}
+
 scenario!(what_changed_while_no_controller_ran_goes_first);
 async fn what_changed_while_no_controller_ran_goes_first(world: World) {
     settled(&world).await;
