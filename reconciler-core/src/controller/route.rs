@@ -30,11 +30,17 @@ pub(super) fn concerned(
         return keys;
     }
     // A filter that fails must not hide a change.
-    if !declaration.filters.iter().all(|filter| call_user("filter", change, filter).unwrap_or(true)) {
+    if !declaration
+        .filters
+        .iter()
+        .all(|filter| call_user("filter", change, || filter(change)).unwrap_or(true))
+    {
         return BTreeSet::new();
     }
     if let Some(mapper) = &declaration.mapper {
-        keys.extend(call_user("mapping function", change, mapper).into_iter().flatten());
+        for state in change.previous.iter().chain([&change.object]) {
+            keys.extend(call_user("mapping function", change, || mapper(state)).into_iter().flatten());
+        }
     }
     keys
 }
@@ -47,8 +53,8 @@ fn owner_of(child: &RawObject, kind: &Kind) -> Option<ObjectKey> {
         .then(|| ObjectKey::new(namespace, &owner.name))
 }
 
-fn call_user<T>(what: &str, change: &Change, call: impl Fn(&Change) -> Result<T, DecodeError>) -> Option<T> {
-    let cause = match catch_unwind(AssertUnwindSafe(|| call(change))) {
+fn call_user<T>(what: &str, change: &Change, call: impl FnOnce() -> Result<T, DecodeError>) -> Option<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(result)) => return Some(result),
         Ok(Err(misfit)) => misfit.to_string(),
         Err(payload) => Panicked::new(&*payload).to_string(),

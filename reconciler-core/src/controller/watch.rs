@@ -5,11 +5,12 @@ use std::{marker::PhantomData, time::Duration};
 use kube::core::Selector;
 
 use crate::{
-    api::{DecodeError, Kind, Object, ObjectKey},
+    api::{DecodeError, Kind, Object, ObjectKey, RawObject},
     cache::{Change, Scope},
 };
 
-type OnChange<T> = Box<dyn Fn(&Change) -> Result<T, DecodeError> + Send>;
+type Filter = Box<dyn Fn(&Change) -> Result<bool, DecodeError> + Send>;
+type Mapper = Box<dyn Fn(&RawObject) -> Result<Vec<ObjectKey>, DecodeError> + Send>;
 
 /// Which objects of kind `T` a controller caches, and which of their changes count.
 ///
@@ -27,8 +28,8 @@ pub(crate) struct Declaration {
     /// No namespace was chosen, so the controller's applies.
     pub(super) inherits_namespace: bool,
     pub(crate) owned: bool,
-    pub(super) filters: Vec<OnChange<bool>>,
-    pub(super) mapper: Option<OnChange<Vec<ObjectKey>>>,
+    pub(super) filters: Vec<Filter>,
+    pub(super) mapper: Option<Mapper>,
     pub(super) debounce: Option<Duration>,
 }
 
@@ -100,14 +101,7 @@ impl<T: Object> Watch<T> {
         self,
         map: impl Fn(&T) -> Keys + Send + 'static,
     ) -> Declaration {
-        let mapper = move |change: &Change| {
-            let mut keys = Vec::from_iter(map(&change.object.decode()?));
-            // A misfit was reported when it came, and maps to nothing.
-            if let Some(Ok(old)) = change.previous.as_ref().map(|old| old.decode()) {
-                keys.extend(map(&old));
-            }
-            Ok(keys)
-        };
+        let mapper = move |object: &RawObject| Ok(Vec::from_iter(map(&object.decode()?)));
         Declaration { mapper: Some(Box::new(mapper)), ..self.declaration }
     }
 }

@@ -40,6 +40,21 @@ async fn a_mapping_function_wakes_the_keys_of_the_old_state_and_of_the_new(world
     assert_eq!([passes(&world, &script, "a").await, script.count(Hook::Reconcile, "c")], [3, 1]);
 }
 
+scenario!(a_mapping_function_that_panics_on_one_state_still_maps_the_other);
+async fn a_mapping_function_that_panics_on_one_state_still_maps_the_other(world: World) {
+    existing(&world, &["a"]).await;
+    world.create(&named::<ConfigMap>("pointer")).await;
+    point_at(&world, "a").await;
+    let script = Widget::script();
+    let _running = run(controller::<Widget>(&world, script.clone()).watches(Watch::new(), target));
+    ready(&world, "a").await;
+    point_at(&world, "poison").await;
+    script.reached(Hook::Reconcile, "a", 2).await;
+    point_at(&world, "a").await;
+    script.reached(Hook::Reconcile, "a", 3).await;
+    assert!(!world.logs.containing("the mapping function of a watch failed").is_empty());
+}
+
 scenario!(a_stream_wakes_its_keys_and_may_name_no_object_or_end);
 async fn a_stream_wakes_its_keys_and_may_name_no_object_or_end(world: World) {
     existing(&world, &["a", "b"]).await;
