@@ -61,6 +61,27 @@ async fn a_dropped_field_is_removed_also_after_a_restart_and_those_of_others_sta
     assert_eq!(keys().await, ["2", "value"]);
 }
 
+scenario!(string_data_is_applied_like_data);
+async fn string_data_is_applied_like_data(world: World) {
+    existing(&world, &["a"]).await;
+    let script = hook!(|widget, ctx| {
+        let texts = serde_json::Value::from_iter((widget.spec.size..2).map(|n| (n.to_string(), "text")));
+        ctx.apply::<Secret>(object(json!({"metadata": {"name": "child"}, "stringData": texts}))).await?
+    });
+    let start = || run(controller::<Widget>(&world, script.clone()).owns(Watch::<Secret>::new()));
+    let running = start();
+    ready(&world, "a").await;
+    resize(&world, "a", 1).await;
+    ready(&world, "a").await;
+    assert_eq!(json!(world.get::<Secret>("child").await.data), json!({"1": "dGV4dA=="}));
+
+    running.stop().await;
+    world.faults.clear_log();
+    let _running = start();
+    script.settle(&world).await;
+    assert_eq!(sent::<Secret>(&world), [""; 0]);
+}
+
 scenario!(drift_and_deletion_are_repaired);
 async fn drift_and_deletion_are_repaired(world: World) {
     existing(&world, &["a"]).await;

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use super::name::digest;
@@ -45,7 +46,21 @@ pub(super) fn manifest(
     child["kind"] = kind.name().into();
     child["status"] = Value::Null;
     drop_nulls(&mut child);
+    if child["apiVersion"] == "v1" && child["kind"] == "Secret" {
+        fold_string_data(&mut child);
+    }
     child
+}
+
+/// The server does the same, but then nobody owns the entries in `data`, and a dropped one stays.
+fn fold_string_data(secret: &mut Value) {
+    let Some(Value::Object(texts)) = secret.as_object_mut().and_then(|secret| secret.remove("stringData"))
+    else {
+        return;
+    };
+    for (name, text) in texts {
+        secret["data"][name] = json!(ByteString(text.as_str().unwrap_or_default().into()));
+    }
 }
 
 pub(super) fn note_fields(manifest: &mut Value) {
