@@ -62,6 +62,24 @@ async fn container(world: &World) -> Value {
     json!(world.get::<Deployment>("web").await)["spec"]["template"]["spec"]["containers"][0].take()
 }
 
+scenario!(defaults_and_rewritten_quantities_cost_no_request_even_after_a_restart);
+async fn defaults_and_rewritten_quantities_cost_no_request_even_after_a_restart(world: World) {
+    existing(&world, &["a"]).await;
+    let (script, running) = start(&world);
+    ready(&world, "a").await;
+    assert_eq!(requests_of_a_pass(&world, &script).await, ["patch web -> 201"; 2]);
+    if world.is_real() {
+        assert_eq!(container(&world).await["resources"]["requests"], json!({"cpu": "500m", "memory": "1Gi"}));
+    }
+    world.patch_status::<Deployment>("web", json!({"replicas": 1})).await;
+    world.patch::<Deployment>("web", json!({"metadata": {"annotations": {"revision": "1"}}})).await;
+    assert_eq!(requests_of_a_pass(&world, &script).await, [""; 0]);
+
+    running.stop().await;
+    let (script, _running) = start(&world);
+    assert_eq!(requests_of_a_pass(&world, &script).await, [""; 0]);
+}
+
 scenario!(fields_dropped_inside_lists_are_removed_after_a_restart);
 async fn fields_dropped_inside_lists_are_removed_after_a_restart(world: World) {
     existing(&world, &["a"]).await;

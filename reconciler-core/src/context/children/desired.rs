@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use super::name::digest;
+use super::{name::digest, quantity::respelled};
 use crate::api::{
     Kind, ObjectKey, RawObject,
     merge::{contains, drop_nulls},
@@ -99,11 +99,13 @@ impl Receipt {
 }
 
 pub(super) fn is_applied(manifest: &Value, child: &Value, receipt: Option<Receipt>) -> bool {
-    let current = Receipt::new(manifest, child);
     has_metadata(manifest, child)
         && match receipt {
-            Some(receipt) => receipt == current,
-            None => body(manifest).all(|(name, value)| contains(&child[name], value)),
+            Some(receipt) => receipt == Receipt::new(manifest, child),
+            None => {
+                let (manifest, child) = (respelled(manifest), respelled(child));
+                body(&manifest).all(|(name, value)| contains(&child[name], value))
+            }
         }
 }
 

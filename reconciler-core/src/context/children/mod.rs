@@ -2,6 +2,7 @@
 
 mod desired;
 mod name;
+mod quantity;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -94,8 +95,12 @@ impl<K: Object> Context<K> {
     /// Makes `child` exist as given, by server-side apply, and returns it as the server has it.
     ///
     /// The child gets this object as its controller and, unless it names one, this object's namespace.
-    /// Fields that it no longer sets are removed; those that others set stay. No request is sent if
-    /// nothing would change. When the child is changed or deleted by anyone else, the hook runs again.
+    /// Fields that it no longer sets are removed; those that others set stay. When the child is changed or
+    /// deleted by anyone else, the hook runs again.
+    ///
+    /// No request is sent if nothing would change. Where only the server can tell, it is asked once: after
+    /// someone else has changed more than metadata and status, and after a restart if it stores a value
+    /// other than an amount of resources differently than it was given.
     ///
     /// # Errors
     ///
