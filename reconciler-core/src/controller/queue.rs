@@ -63,7 +63,11 @@ impl Queue {
     pub(super) fn push_at(&mut self, key: ObjectKey, due: Instant) {
         match self.slots.get_mut(&key) {
             Some(Slot::Running(_, timer)) => return *timer = Some(timer.map_or(due, |set| set.min(due))),
-            Some(Slot::Ready(..)) => return,
+            // It is going to run anyway, but a sweep may take longer than that.
+            Some(Slot::Ready(..)) => {
+                self.push(key, Lane::Timer, due);
+                return;
+            }
             Some(Slot::Sleeping(set)) if *set <= due => return,
             Some(Slot::Sleeping(set)) => drop(self.timers.remove(&(*set, key.clone()))),
             None => {}
@@ -104,6 +108,9 @@ impl Queue {
     /// Ends the key's pass, and tells whether it is ready again.
     pub(super) fn done(&mut self, key: &ObjectKey, now: Instant) -> bool {
         match self.slots.remove(key) {
+            Some(Slot::Running(Some(Lane::Sweep), Some(_))) => {
+                return self.push(key.clone(), Lane::Timer, now);
+            }
             Some(Slot::Running(Some(lane), _)) => return self.push(key.clone(), lane, now),
             Some(Slot::Running(None, Some(due))) => self.push_at(key.clone(), due),
             _ => {}
@@ -143,6 +150,20 @@ mod tests {
             queue.push(key(name), lane, now);
         }
         assert_eq!(drain(&mut queue), ["promoted", "t1", "s1", "t2", "s2"]);
+    }
+
+    #[test]
+    fn a_timer_does_not_wait_for_a_whole_sweep() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        for name in ["running", "s1", "s2", "waiting"] {
+            queue.push(key(name), Lane::Sweep, now);
+        }
+        queue.pop();
+        queue.push(key("running"), Lane::Sweep, now);
+        queue.push_at(key("waiting"), now);
+        queue.push_at(key("running"), now);
+        queue.done(&key("running"), now);
+        assert_eq!(drain(&mut queue), ["waiting", "s1", "running", "s2"]);
     }
 
     #[test]
