@@ -1,12 +1,16 @@
 //! Tells the changes that a key's passes have made or seen from those that are news to it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     api::Version,
     cache::Change,
     context::{Echo, Effect},
 };
+
+/// How many writes to one object are remembered. A filter may keep their echoes from us for good, and
+/// a forgotten one costs only a pass.
+const MAX_ECHOES: usize = 32;
 
 /// A change that concerns a key, without the object.
 pub(super) struct Wake {
@@ -37,28 +41,25 @@ impl Wake {
 pub(super) struct Known {
     /// The version of the key's own object that the last pass ended with.
     seen: Option<Version>,
-    /// Writes that no watch has shown yet.
-    echoes: Vec<Echo>,
+    /// By UID, oldest first: the writes that no watch has passed yet. One that was shown stays, as each
+    /// declaration of the kind tells of it.
+    echoes: BTreeMap<Box<str>, Vec<Effect>>,
 }
 
 impl Known {
     pub(super) fn learn(&mut self, seen: Option<Version>, echoes: Vec<Echo>) {
         self.seen = seen;
-        self.echoes.extend(echoes);
+        for Echo { uid, effect } in echoes {
+            let effects = self.echoes.entry(uid).or_default();
+            if effects.len() == MAX_ECHOES {
+                effects.remove(0);
+            }
+            effects.push(effect);
+        }
     }
 
     pub(super) fn is_news(&mut self, wake: &Wake) -> bool {
-        let is_shown = |effect: &Effect| match effect {
-            Effect::Stored(version) => !wake.deleted && *version == wake.version,
-            Effect::Deleted => wake.deleted,
-        };
-        let is_echo = self.echoes.iter().any(|echo| echo.uid == wake.uid && is_shown(&echo.effect));
-        // Those that this change has passed will never be shown.
-        self.echoes.retain(|echo| {
-            let passed =
-                wake.deleted || matches!(&echo.effect, Effect::Stored(version) if *version <= wake.version);
-            echo.uid != wake.uid || !passed
-        });
+        let is_echo = self.is_echo(wake);
         if !wake.own || wake.deleted {
             // A list skips what others did just before our write.
             return !is_echo || wake.listed;
@@ -69,6 +70,22 @@ impl Known {
         }
         let is_seen = self.seen.as_ref().is_some_and(|seen| wake.version <= *seen);
         !is_echo && !is_seen
+    }
+
+    /// Also forgets the writes that `wake` has passed.
+    fn is_echo(&mut self, wake: &Wake) -> bool {
+        if wake.deleted {
+            return self.echoes.remove(&wake.uid).is_some_and(|effects| effects.contains(&Effect::Deleted));
+        }
+        let Some(effects) = self.echoes.get_mut(&wake.uid) else { return false };
+        effects.retain(|effect| !matches!(effect, Effect::Stored(version) if *version < wake.version));
+        let is_echo = effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Stored(version) if *version == wake.version));
+        if effects.is_empty() {
+            self.echoes.remove(&wake.uid);
+        }
+        is_echo
     }
 }
 
@@ -101,5 +118,18 @@ mod tests {
             [true, false, true]
         );
         assert!(known.echoes.is_empty());
+    }
+
+    #[test]
+    fn echoes_that_a_filter_keeps_from_us_do_not_pile_up() {
+        let mut known = Known::default();
+        for version in 1..=1000 {
+            let effect = Effect::Stored(version.to_string().as_str().into());
+            known.learn(None, vec![Echo { uid: "u".into(), effect }]);
+        }
+        assert_eq!(
+            ["1", "999", "1000"].map(|version| known.is_news(&wake(false, version))),
+            [true, false, false]
+        );
     }
 }

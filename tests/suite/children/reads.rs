@@ -158,6 +158,20 @@ async fn reads_see_our_own_writes_through_another_watch_of_the_kind(world: World
     }
 }
 
+scenario!(a_child_that_is_also_read_has_no_second_echo);
+async fn a_child_that_is_also_read_has_no_second_echo(world: World) {
+    existing(&world, &["a"]).await;
+    let script = hook!(|widget, ctx| {
+        ctx.apply(map("child", "")).await?;
+        ctx.get::<ConfigMap>("child").await?
+    });
+    let _running = run(without_retries(&world, &script)
+        .reads(Watch::<ConfigMap>::new())
+        .owns(Watch::<ConfigMap>::new()));
+    ready(&world, "a").await;
+    assert_eq!(passes(&world, &script, "a").await, 1);
+}
+
 async fn check_recovery_from_forbidden(world: World, script: Script<Widget>) {
     existing(&world, &["a"]).await;
     let forbidden = world.faults.on(Requests::of::<ConfigMap>().verb(Verb::List)).fail(403);
