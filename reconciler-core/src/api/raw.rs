@@ -157,11 +157,15 @@ impl RawObject {
     }
 
     pub(crate) fn matches(&self, selector: &Selector) -> bool {
+        selector.selects_all() || selector.matches(&self.labels())
+    }
+
+    pub(crate) fn labels(&self) -> Texts {
         #[derive(Default, Deserialize)]
         struct Metadata {
             labels: Option<Texts>,
         }
-        selector.selects_all() || selector.matches(&self.metadata::<Metadata>().labels.unwrap_or_default())
+        self.metadata::<Metadata>().labels.unwrap_or_default()
     }
 
     pub(crate) fn annotations(&self) -> Texts {

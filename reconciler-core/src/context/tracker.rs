@@ -1,8 +1,11 @@
 //! Remembers what each object's last pass read, to wake it when that changes.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map::Entry::Occupied};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet, btree_map::Entry::Occupied},
+};
 
-use kube::core::Selector;
+use kube::core::{Selector, SelectorExt};
 
 use crate::{api::ObjectKey, cache::Change};
 
@@ -56,8 +59,9 @@ impl Tracker {
         let key = &change.object.key;
         let mut readers = self.by_name.get(&(source, key.clone())).cloned().unwrap_or_default();
         // An object that stops matching is a change to the result too.
-        let concerns =
-            |selector: &Selector| change.previous.iter().chain([&change.object]).any(|o| o.matches(selector));
+        let states = change.previous.iter().chain([&change.object]);
+        let labels = LazyCell::new(|| Vec::from_iter(states.map(|state| state.labels())));
+        let concerns = |selector: &Selector| labels.iter().any(|labels| selector.matches(labels));
         for namespace in [None, key.namespace().map(str::to_owned)] {
             let selectors = self.by_selector.get(&(source, namespace)).into_iter().flatten();
             readers.extend(
