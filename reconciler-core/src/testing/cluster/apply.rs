@@ -166,15 +166,27 @@ fn merge_items(shape: Shape, live: Vec<Value>, config: &[Value]) -> Vec<Value> {
     merged
 }
 
-/// Removes the fields that were applied `earlier` and that nobody owns now, and the structs that this leaves unowned.
+/// Removes what was applied `earlier` and would not be there without it: fields that nobody owns now, and structs in
+/// which no field with an owner is left.
 fn remove_abandoned(shape: Shape, value: &mut Value, earlier: Fields, owned: Fields) {
-    let owned = owned.with_enclosing_structs(shape);
-    let mut abandoned = earlier.with_enclosing_structs(shape);
-    abandoned.subtract(&owned);
-    if let Some(metadata) = abandoned.children.get_mut("f:metadata") {
+    let fields_of = |value: &Value| Fields::of(shape, value).with_enclosing_structs(shape);
+    let all = fields_of(value);
+    let lost_without = |fields: &Fields| {
+        let (mut rest, mut lost) = (value.clone(), all.clone());
+        remove(shape, &mut rest, fields);
+        lost.subtract(&fields_of(&rest));
+        lost
+    };
+    let mut earlier = earlier.with_enclosing_structs(shape);
+    if let Some(metadata) = earlier.children.get_mut("f:metadata") {
         metadata.is_member = false;
     }
-    remove(shape, value, &abandoned);
+    let mut unowned = lost_without(&earlier);
+    unowned.subtract(&owned.with_enclosing_structs(shape));
+    if !unowned.is_empty() {
+        let abandoned = lost_without(&unowned).intersection(&earlier);
+        remove(shape, value, &abandoned);
+    }
 }
 
 fn remove(shape: Shape, value: &mut Value, fields: &Fields) {
