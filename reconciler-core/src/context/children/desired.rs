@@ -103,7 +103,7 @@ pub(super) fn is_applied(manifest: &Value, child: &Value, receipt: Option<Receip
         && match receipt {
             Some(receipt) => receipt == Receipt::new(manifest, child),
             None => {
-                let (manifest, child) = (respelled(manifest), respelled(child));
+                let [manifest, child] = respelled(manifest, child);
                 body(&manifest).all(|(name, value)| contains(&child[name], value))
             }
         }

@@ -9,13 +9,14 @@ const RESOURCE_LISTS: [&str; 4] = ["requests", "limits", "overhead", "hard"];
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
-/// `object`, with equal amounts spelled alike. A custom resource is stored as it is sent, and stays so.
-pub(super) fn respelled(object: &Value) -> Value {
-    let mut object = object.clone();
-    if object["apiVersion"].as_str().is_some_and(|version| !version.contains('.')) {
-        respell(&mut object, false);
+/// Both objects, with equal amounts spelled alike. A custom resource is stored as it is sent, and stays so.
+pub(super) fn respelled(manifest: &Value, child: &Value) -> [Value; 2] {
+    let mut objects = [manifest.clone(), child.clone()];
+    // A child that came in a list may have no `apiVersion`.
+    if manifest["apiVersion"].as_str().is_some_and(|version| !version.contains('.')) {
+        objects.iter_mut().for_each(|object| respell(object, false));
     }
-    object
+    objects
 }
 
 fn respell(value: &mut Value, is_resource_list: bool) {
@@ -75,7 +76,7 @@ mod tests {
             json!({"apiVersion": "v1", "data": {"limits": "0.5", "version": "1.0"}}),
             json!({"apiVersion": "example.com/v1", "spec": {"limits": {"cpu": "0.5"}}}),
         ] {
-            assert_eq!(respelled(&object), object);
+            assert_eq!(respelled(&object, &object), [object.clone(), object]);
         }
     }
 }
