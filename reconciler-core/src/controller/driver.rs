@@ -161,7 +161,7 @@ impl Driver {
                 self.push(key, Lane::Change);
             }
             (None, Notice::Changed(change)) => {
-                self.wake(change.object.key.clone(), Wake::new(&change, true, None))
+                self.wake(change.object.key.clone(), Wake::new(&change, true, None));
             }
             (None, Notice::Recovered) => {}
             (Some(id), Notice::Changed(change)) => {

@@ -44,7 +44,7 @@ async fn a_dropped_field_is_removed_also_after_a_restart_and_those_of_others_sta
     existing(&world, &["a"]).await;
     let script = hook!(|widget, ctx| {
         let data = serde_json::Value::from_iter((widget.spec.size..3).map(|n| (n.to_string(), "ours")));
-        ctx.apply::<ConfigMap>(object(json!({"metadata": {"name": "child"}, "data": data}))).await?
+        ctx.apply::<ConfigMap>(object(json!({"metadata": {"name": "child"}, "data": data}))).await?;
     });
     let keys = async || Vec::from_iter(world.get::<ConfigMap>("child").await.data.unwrap().into_keys());
     let running = owning_maps(&world, &script);
@@ -66,7 +66,7 @@ async fn string_data_is_applied_like_data(world: World) {
     existing(&world, &["a"]).await;
     let script = hook!(|widget, ctx| {
         let texts = serde_json::Value::from_iter((widget.spec.size..2).map(|n| (n.to_string(), "text")));
-        ctx.apply::<Secret>(object(json!({"metadata": {"name": "child"}, "stringData": texts}))).await?
+        ctx.apply::<Secret>(object(json!({"metadata": {"name": "child"}, "stringData": texts}))).await?;
     });
     let start = || run(controller::<Widget>(&world, script.clone()).owns(Watch::<Secret>::new()));
     let running = start();
@@ -149,7 +149,7 @@ async fn a_relist_does_not_hide_a_change_to_a_child_behind_our_own(world: World)
     let script = hook!(|widget, ctx| {
         let child = ctx.get::<ConfigMap>("child").await?;
         widget.state_mut().note = child.and_then(|child| child.labels().get("mood").cloned());
-        ctx.apply(map("child", widget.spec.size)).await?
+        ctx.apply(map("child", widget.spec.size)).await?;
     });
     let _running = owning_maps(&world, &script);
     ready(&world, "a").await;
@@ -170,7 +170,7 @@ async fn an_object_that_appears_while_a_get_finds_none_is_not_hidden(world: Worl
     world.faults.on(maps.verb(Verb::Get)).once().after(move |_| async move { gate.pass().await });
     let script = hook!(|widget, ctx| {
         let _ = ctx.create_if_absent(map("child", "ours")).await;
-        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of)
+        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of);
     });
     let _running = owning_maps(&world, &script);
     reply.reached(1).await;
@@ -204,7 +204,7 @@ async fn a_generated_password_never_rotates(world: World) {
     world.faults.on(Requests::of::<ConfigMap>().writes()).once().lose_reply();
     let script = hook!(|widget, ctx| {
         let stored = ctx.create_if_absent(map("password", fastrand::u64(..))).await?;
-        widget.state_mut().note = Some(value_of(&stored))
+        widget.state_mut().note = Some(value_of(&stored));
     });
     let running = owning_maps(&world, &script);
     let first = ready(&world, "a").await.state().note.unwrap();
@@ -221,7 +221,7 @@ async fn create_if_absent_returns_what_a_stale_cache_has_not_seen(world: World) 
     existing(&world, &["a"]).await;
     world.faults.watches(Requests::of::<ConfigMap>()).hold();
     let script = hook!(|widget, ctx| {
-        widget.state_mut().note = Some(value_of(&ctx.create_if_absent(map("password", "ours")).await?))
+        widget.state_mut().note = Some(value_of(&ctx.create_if_absent(map("password", "ours")).await?));
     });
     let hook = script.hold(Hook::Reconcile, "a");
     let _running = owning_maps(&world, &script);

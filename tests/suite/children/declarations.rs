@@ -31,7 +31,7 @@ async fn an_undeclared_use_names_the_missing_call(world: World) {
             ctx.get::<PartialObjectMeta<ConfigMap>>("any").await.err(),
         ];
         widget.state_mut().tags = refusals.iter().flatten().map(Failure::to_string).collect();
-        ctx.get::<Secret>("any").await?
+        ctx.get::<Secret>("any").await?;
     });
     let _running = run(controller::<Widget>(&world, script.clone()).reads(Watch::<ConfigMap>::new()));
     assert!(failure(&world, "Misconfigured").await.contains("`.reads(Watch::<Secret>::new())`"));
@@ -58,7 +58,7 @@ async fn labels_and_fields_narrow_what_is_read(world: World) {
         world.patch::<ConfigMap>(name, web.clone()).await;
     }
     let script = hook!(|widget, ctx| {
-        widget.state_mut().note = Some(ctx.list(&Selector::default()).await?.iter().map(value_of).collect())
+        widget.state_mut().note = Some(ctx.list(&Selector::default()).await?.iter().map(value_of).collect());
     });
     let narrow = Watch::<ConfigMap>::new()
         .labels(Selector::from_iter([("tier", "web")]))
@@ -77,7 +77,7 @@ async fn an_object_outside_the_labels_is_not_read_even_if_a_write_has_met_it(wor
         let mut child = map("child", "ours");
         child.labels_mut().insert("tier".into(), "web".into());
         ctx.create_if_absent(child).await?;
-        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of)
+        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of);
     });
     let hook = script.hold(Hook::Reconcile, "a");
     let labelled = Watch::<ConfigMap>::new().labels(Selector::from_iter([("tier", "web")]));
@@ -100,7 +100,7 @@ async fn another_namespace_is_read_where_it_is_declared(world: World) {
         let all = ctx.list_in(None, &Selector::default()).await?;
         let mut values = Vec::from_iter(named.iter().flatten().chain(&all).map(value_of));
         values.sort();
-        widget.state_mut().note = Some(values.join(" "))
+        widget.state_mut().note = Some(values.join(" "));
     });
     let _running = run(controller::<Widget>(&world, script)
         .reads(Watch::<ConfigMap>::new())
@@ -115,7 +115,7 @@ async fn a_watch_of_metadata_is_sent_no_data(world: World) {
     existing(&world, &["a"]).await;
     let script = hook!(|widget, ctx| {
         let found = ctx.get::<PartialObjectMeta<ConfigMap>>("settings").await?;
-        widget.state_mut().note = found.and_then(|meta| meta.resource_version())
+        widget.state_mut().note = found.and_then(|meta| meta.resource_version());
     });
     let _running =
         run(controller::<Widget>(&world, script).reads(Watch::<PartialObjectMeta<ConfigMap>>::new()));

@@ -121,7 +121,7 @@ async fn an_object_in_another_namespace_cannot_pose_as_a_child(world: World) {
     let script = hook!(|widget, ctx| {
         ctx.apply(map("child", "")).await?;
         let names = Vec::from_iter(ctx.children::<ConfigMap>().await?.iter().map(ResourceExt::name_any));
-        widget.state_mut().note = Some(names.join(" "))
+        widget.state_mut().note = Some(names.join(" "));
     });
     let _running = run(controller::<Widget>(&world, script).owns(Watch::<ConfigMap>::new().all_namespaces()));
     until_note(&world, "child").await;

@@ -87,7 +87,7 @@ async fn a_reader_by_selector_is_woken_by_what_enters_changes_or_leaves(world: W
     existing(&world, &["a"]).await;
     let script = hook!(|widget, ctx| {
         let found = ctx.list(&Selector::from_iter([("tier", "web")])).await?;
-        widget.state_mut().note = Some(found.iter().map(value_of).collect())
+        widget.state_mut().note = Some(found.iter().map(value_of).collect());
     });
     let label = async |name: &str, tier: Value| {
         world.patch::<ConfigMap>(name, json!({"metadata": {"labels": {"tier": tier}}})).await;
@@ -142,7 +142,7 @@ async fn reads_see_our_own_writes_through_another_watch_of_the_kind(world: World
             2 => ctx.delete(&child, PropagationPolicy::Background).await?,
             _ => drop(ctx.apply(child).await?),
         }
-        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of)
+        widget.state_mut().note = ctx.get("child").await?.as_ref().map(value_of);
     });
     let labelled = Watch::<ConfigMap>::new().labels(Selector::from_iter([("tier", "web")]));
     let start = |owned| run(without_retries(&world, &script).reads(Watch::<ConfigMap>::new()).owns(owned));
@@ -163,7 +163,7 @@ async fn a_child_that_is_also_read_has_no_second_echo(world: World) {
     existing(&world, &["a"]).await;
     let script = hook!(|widget, ctx| {
         ctx.apply(map("child", "")).await?;
-        ctx.get::<ConfigMap>("child").await?
+        ctx.get::<ConfigMap>("child").await?;
     });
     let _running = run(without_retries(&world, &script)
         .reads(Watch::<ConfigMap>::new())

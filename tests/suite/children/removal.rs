@@ -78,7 +78,7 @@ async fn a_stale_cache_never_gets_a_namesake_deleted(world: World) {
         if widget.spec.size == 0 {
             ctx.apply(map("child", "")).await?;
         }
-        ctx.prune::<ConfigMap>().await?
+        ctx.prune::<ConfigMap>().await?;
     });
     let _running = owning_maps(&world, &script);
     ready(&world, "a").await;
@@ -106,7 +106,7 @@ async fn pruning_takes_only_our_unwanted_children_and_only_when_called(world: Wo
         }
         ctx.prune::<ConfigMap>().await?;
         let names = Vec::from_iter(ctx.children::<ConfigMap>().await?.iter().map(ResourceExt::name_any));
-        widget.state_mut().note = Some(names.join(" "))
+        widget.state_mut().note = Some(names.join(" "));
     });
     let _running = owning_maps(&world, &script);
     until_note(&world, "a-0 a-1 a-2 a-key").await;

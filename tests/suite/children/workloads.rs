@@ -40,7 +40,7 @@ fn service() -> Service {
 fn start(world: &World) -> (Script<Widget>, Running) {
     let script = hook!(|widget, ctx| {
         ctx.apply(deployment(widget.spec.size)).await?;
-        ctx.apply(service()).await?
+        ctx.apply(service()).await?;
     });
     let owning = controller::<Widget>(world, script.clone())
         .owns(Watch::<Deployment>::new())
