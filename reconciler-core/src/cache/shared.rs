@@ -37,6 +37,7 @@ impl Watches {
         }
     }
 
+    #[cfg(feature = "metrics")]
     pub(crate) fn are_synced(&self) -> bool {
         self.0.iter().all(|cache| cache.health() == Health::Synced)
     }

@@ -35,7 +35,7 @@ struct Run {
 pub(super) async fn run(operator: Operator, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (name, startup_checks) = (operator.name.clone(), operator.startup_checks);
     let mut stop = pin!(stop);
-    let run = Run::assemble(operator).await?;
+    let run = Run::assemble(operator)?;
     select! {
         biased;
         () = &mut stop => return Ok(()),
@@ -52,7 +52,7 @@ pub(super) async fn run(operator: Operator, stop: impl Future<Output = ()>) -> R
 }
 
 impl Run {
-    async fn assemble(operator: Operator) -> Result<Self, Error> {
+    fn assemble(operator: Operator) -> Result<Self, Error> {
         let blueprint = Arc::new(Blueprint::of(&operator, operator.client.default_namespace())?);
         let (clock, dice) = match operator.replay {
             Some((start, seed)) => (Clock::starting_at(start), Dice::seeded(seed)),
@@ -71,7 +71,7 @@ impl Run {
         };
         #[cfg(feature = "metrics")]
         if let Some(metrics) = operator.metrics {
-            return run.with_metrics(operator.controllers, metrics).await;
+            return run.with_metrics(operator.controllers, metrics);
         }
         for plan in operator.controllers {
             run.add(plan, Arc::new(()))?;
@@ -80,7 +80,7 @@ impl Run {
     }
 
     #[cfg(feature = "metrics")]
-    async fn with_metrics(mut self, plans: Vec<Plan>, metrics: super::Metrics) -> Result<Self, Error> {
+    fn with_metrics(mut self, plans: Vec<Plan>, metrics: super::Metrics) -> Result<Self, Error> {
         let election = self.blueprint.election.as_ref();
         let instruments = super::metrics::Instruments::new(metrics, self.leadership.clone(), election);
         instruments.count(&mut self.client);
@@ -89,7 +89,7 @@ impl Run {
             let meter = instruments.meter(&plan);
             self.add(plan, meter)?;
         }
-        let serving = instruments.serve(self.watches.clone()).await?;
+        let serving = instruments.serve(self.watches.clone())?;
         self.tasks.spawn(async { match serving.await {} });
         Ok(self)
     }

@@ -155,6 +155,7 @@ pub(in crate::operator) struct Rules {
 
 impl Rules {
     /// The names of the buckets' Leases, in order.
+    #[cfg(any(test, feature = "metrics"))]
     pub(in crate::operator) fn lease_names(&self) -> impl Iterator<Item = String> {
         self.seats().map(|seat| seat.lease_name(&self.name))
     }

@@ -93,9 +93,9 @@ impl Instruments {
     }
 
     /// Binds the address, and returns the future that serves it.
-    pub(super) async fn serve(self, watches: Watches) -> Result<impl Future<Output = Infallible>, Error> {
+    pub(super) fn serve(self, watches: Watches) -> Result<impl Future<Output = Infallible>, Error> {
         let address = self.address;
-        let server = Server::bind(address, Arc::new(self), watches).await;
+        let server = Server::bind(address, Arc::new(self), watches);
         Ok(server.map_err(|source| Error::Metrics { address, source })?.run())
     }
 

@@ -37,12 +37,14 @@ struct Endpoints {
 }
 
 impl Server {
-    pub(super) async fn bind(
+    pub(super) fn bind(
         address: SocketAddr,
         instruments: Arc<Instruments>,
         watches: Watches,
     ) -> io::Result<Self> {
-        let listener = TcpListener::bind(address).await?;
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
         let address = listener.local_addr()?;
         info!(%address, "serving metrics and probes");
         Ok(Self { listener, endpoints: Endpoints { instruments, watches } })
