@@ -1,7 +1,7 @@
 //! Replicas as real processes, on a real API server, that are killed, stopped and cut off.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     path::{Path, PathBuf},
     process::Stdio,
@@ -88,10 +88,9 @@ async fn no_object_is_in_two_passes_through_sigkill_sigterm_and_a_cut_off(world:
     for mut survivor in survivors {
         terminate(&mut survivor).await;
     }
-    let overlaps = Vec::from_iter(fleet.journal().into_iter().filter(|entry| entry.what == "overlap"));
+    let overlaps =
+        Vec::from_iter(fleet.journal(Duration::ZERO).into_iter().filter(|entry| entry.what == "overlap"));
     assert!(overlaps.is_empty(), "{} overlaps, the first: {:?}", overlaps.len(), overlaps[0]);
-
-    world.api::<Tally>().delete_collection(&Default::default(), &Default::default()).await.unwrap();
     fs::remove_dir_all(&fleet.folder).unwrap();
 }
 
@@ -126,7 +125,7 @@ fn bucket_of(world: &World, object: u32) -> u32 {
 struct Fleet<'a> {
     world: &'a World,
     folder: PathBuf,
-    slow: Vec<u32>,
+    slow: BTreeSet<u32>,
 }
 
 #[derive(Debug)]
@@ -162,9 +161,8 @@ impl<'a> Fleet<'a> {
         holds(self.world, expected).await;
         let since = now();
         eventually("a pass on each slow object", async || {
-            let mut journal = self.journal();
-            journal.retain(|entry| entry.at > since && entry.what != "end");
-            self.slow.iter().all(|&object| journal.iter().any(|entry| entry.object == object))
+            let begun = self.journal(since).into_iter().filter(|entry| entry.what != "end");
+            self.slow.is_subset(&begun.map(|entry| entry.object).collect())
         })
         .await;
     }
@@ -173,7 +171,7 @@ impl<'a> Fleet<'a> {
     fn report_hand_overs(&self, occasion: &str, since: Duration) {
         let mut last = BTreeMap::<u32, Entry>::new();
         let mut gaps = Vec::new();
-        for entry in self.journal() {
+        for entry in self.journal(Duration::ZERO) {
             let bucket = bucket_of(self.world, entry.object);
             if let Some(previous) = last.get(&bucket)
                 && entry.at > since
@@ -187,15 +185,18 @@ impl<'a> Fleet<'a> {
         println!("hand-over {occasion}, from the last pass of a bucket to the next: {gaps:.2?}");
     }
 
-    /// What all replicas have noted, in order.
-    fn journal(&self) -> Vec<Entry> {
+    /// What all replicas have noted after `since`, in order.
+    fn journal(&self, since: Duration) -> Vec<Entry> {
         let mut entries = Vec::new();
         for replica in ["a", "b", "c", "d", "e"] {
             let text = fs::read_to_string(self.folder.join(format!("{replica}.journal"))).unwrap_or_default();
             // The last line may be half written.
-            for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+            for line in text.split_inclusive('\n').rev().filter_map(|line| line.strip_suffix('\n')) {
                 let [at, what, object] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
                 let (at, object) = (Duration::from_micros(at.parse().unwrap()), object[1..].parse().unwrap());
+                if at <= since {
+                    break;
+                }
                 entries.push(Entry { at, replica: replica.into(), what: what.into(), object });
             }
         }
