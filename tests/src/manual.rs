@@ -8,6 +8,7 @@ macro_rules! pages {
 
 pages! {
     children: "children.md",
+    cluster: "cluster.md",
     conditions: "conditions.md",
     derive: "derive.md",
     embedded_cluster: "embedded-cluster.md",
