@@ -44,6 +44,14 @@ impl WriteError {
         Self::Conflict(Status::failure("the pass has a stale copy", "Conflict").with_code(409).boxed())
     }
 
+    /// The fault is in the operator's role or CRD, so the same status may be accepted later.
+    pub(crate) fn is_about_set_up(&self) -> bool {
+        match self {
+            Self::Request(error) => code_of(error) == Some(403),
+            other => matches!(other, Self::NoStatusSubresource(_)),
+        }
+    }
+
     /// Sending the same again would get the same answer.
     pub(crate) fn is_final(&self) -> bool {
         match self {

@@ -269,6 +269,18 @@ impl Driver {
     }
 }
 
+/// However the loop ends, it says what is lost with it.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let env = &self.controller.env;
+        for (key, state) in &self.keys {
+            if let Some(debt) = state.memory.as_ref().and_then(|memory| memory.debt(&env.claim)) {
+                tracing::warn!(kind = env.kind().name(), %key, "stopped with {debt}");
+            }
+        }
+    }
+}
+
 /// What changed while no replica was at work is a change too, although it comes in a list.
 fn lane_at_start(object: &RawObject) -> Lane {
     let lags = object.observed_generation().is_some_and(|observed| Some(observed) != object.generation);

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use crate::{
     api::{RawObject, StatusChange},
-    context::Applied,
+    context::{Applied, Claim},
 };
 
 #[derive(Default)]
@@ -15,10 +15,18 @@ pub(crate) struct Memory {
     notes: Vec<(Box<str>, Notes)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Departed {
     pub(crate) last_seen: Arc<RawObject>,
     /// The watch showed the deletion itself, so `last_seen` is how the object ended.
     pub(crate) witnessed: bool,
+}
+
+impl Departed {
+    /// It went with our finalizer on it, and without ever being marked for deletion.
+    pub(super) fn is_unfinalized(&self, claim: &Claim) -> bool {
+        claim.finalizer.is_some() && claim.holds(&self.last_seen) && !self.last_seen.deleting
+    }
 }
 
 /// What is remembered about one object.
@@ -45,6 +53,15 @@ impl Memory {
 
     pub(crate) fn forget(&mut self, uid: &str) {
         self.notes.retain(|(known, _)| **known != *uid);
+    }
+
+    /// What would be lost with this memory.
+    pub(crate) fn debt(&self, claim: &Claim) -> Option<&'static str> {
+        if self.departed.iter().any(|departed| departed.witnessed && departed.is_unfinalized(claim)) {
+            Some("a vanished object not finalized")
+        } else {
+            self.notes.iter().any(|(_, notes)| notes.unwritten.is_some()).then_some("a status unwritten")
+        }
     }
 
     /// Frees what says nothing, and tells whether anything is left.

@@ -188,12 +188,9 @@ impl<K: Object> Pass<K> {
 
     /// Deals with the oldest object that was seen deleted. The inner failure is logged already.
     async fn see_off(&self, job: &Job, memory: &mut Memory) -> Result<Result<Outcome, Failure>, Failure> {
-        let Some(Departed { last_seen, witnessed }) = memory.departed.front() else {
-            return Ok(Ok(Outcome::Done));
-        };
-        let (last_seen, witnessed) = (last_seen.clone(), *witnessed);
-        let claim = &self.env.claim;
-        let unfinalized = claim.finalizer.is_some() && claim.holds(&last_seen) && !last_seen.deleting;
+        let Some(departed) = memory.departed.front().cloned() else { return Ok(Ok(Outcome::Done)) };
+        let unfinalized = departed.is_unfinalized(&self.env.claim);
+        let Departed { last_seen, witnessed } = departed;
         if !unfinalized && !self.is_selected(&last_seen) {
             return Ok(Ok(Outcome::Done));
         }

@@ -174,8 +174,10 @@ impl<'a, K: Object> Visit<'a, K> {
     }
 
     fn remember_status(&mut self) {
+        // An invalid status must not be handed on, or it would spoil every later one.
+        let keep = self.refused.as_ref().is_none_or(|error| error.is_about_set_up() && !self.notes.finalized);
         // A status that cannot be serialized is reported by the attempt to write it.
-        let status = self.ctx.stamped_status(&mut self.object).ok().filter(|_| self.refused.is_none());
+        let status = self.ctx.stamped_status(&mut self.object).ok().filter(|_| keep);
         self.notes.unwritten = status.and_then(|status| self.ctx.writer.get_mut().pending(status));
     }
 
@@ -192,7 +194,7 @@ impl<'a, K: Object> Visit<'a, K> {
     }
 
     fn close(mut self, report: &mut Report) {
-        if report.write.is_some() || self.ctx.writer.get_mut().is_gone() {
+        if report.write.is_some() || self.refused.is_some() || self.ctx.writer.get_mut().is_gone() {
             self.remember_status();
         } else {
             self.notes.unwritten = None;

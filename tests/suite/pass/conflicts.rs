@@ -151,7 +151,8 @@ async fn a_permanent_failure_is_retried_until_its_status_is_stored(world: World)
 
 scenario!(an_id_whose_write_failed_reaches_the_next_hook);
 async fn an_id_whose_write_failed_reaches_the_next_hook(world: World) {
-    world.faults.on(status_writes()).times(2).fail(500);
+    world.faults.on(status_writes()).once().fail(500);
+    world.faults.on(status_writes()).once().fail(403);
     let script = Widget::script().reconcile(|widget, earlier| {
         widget.state_mut().note.get_or_insert(format!("made in pass {earlier}"));
         build(widget)
@@ -160,6 +161,18 @@ async fn an_id_whose_write_failed_reaches_the_next_hook(world: World) {
     create(&world, &[]).await;
 
     assert_eq!(ready(&world).await.state().note.as_deref(), Some("made in pass 0"));
+}
+
+scenario!(embedded: a_shutdown_names_the_object_whose_status_was_never_stored);
+async fn a_shutdown_names_the_object_whose_status_was_never_stored(world: World) {
+    world.faults.on(status_writes()).fail(500);
+    let running = start::<Widget>(&world, &Widget::script()).await;
+    create(&world, &[]).await;
+    world.event(A, "UpdateFailed").await;
+
+    running.stop().await;
+    let lines = world.logs.containing("stopped with a status unwritten");
+    assert!(lines.iter().any(|line| line.contains(&format!("key=test/{A}"))), "{lines:?}");
 }
 
 scenario!(embedded: writes_that_hang_are_given_up_and_retried);
