@@ -11,6 +11,7 @@ mod conditions;
 mod context;
 mod controller;
 mod error;
+pub mod external;
 mod kind;
 mod operator;
 mod outcome;

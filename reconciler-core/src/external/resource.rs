@@ -1,0 +1,150 @@
+//! How a user describes a resource outside the cluster.
+
+use std::future::ready;
+
+use super::ExternalStatus;
+use crate::{Context, Failure, Outcome};
+
+/// A resource outside the cluster, of which each object of kind `K` has one.
+///
+/// Any method may be cancelled at an `await`. All but [`create`](Self::create) may be repeated at any
+/// time. Their failures are shown and retried like those of any hook.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not describe an external resource of `{K}`",
+    note = "write `impl ExternalResource<{K}> for {Self}`"
+)]
+pub trait ExternalResource<K>: Send + Sync + 'static {
+    /// What the object asks for, with its references resolved. `()` if the spec says it all.
+    type Desired: Send + Sync;
+
+    /// What the cloud says about one resource.
+    type Observed: Send + Sync;
+
+    /// Where in its status the object keeps our record, as in
+    /// `&mut vpc.status.get_or_insert_default().external`.
+    fn record(object: &mut K) -> &mut ExternalStatus;
+
+    /// The id by which the resource is [found](Lookup::Id).
+    fn id(observed: &Self::Observed) -> &str;
+
+    /// Validates the spec and reads what it refers to. It comes first in each pass on a live object, so
+    /// with `lazy_finalizer` an object that never gets past it has no finalizer. It never runs on deletion.
+    fn resolve(
+        &self,
+        object: &K,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Self::Desired, Failure>> + Send;
+
+    /// The resources that match `lookup`. None is an answer, not a failure.
+    ///
+    /// The answer may be out of date, but by no more than the [grace](super::External::grace).
+    fn find(
+        &self,
+        object: &K,
+        lookup: Lookup<'_>,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Vec<Self::Observed>, Failure>> + Send;
+
+    /// Makes the resource, and returns its id. It runs only once the finalizer and a new mark are stored.
+    ///
+    /// The same call that makes the resource must attach `token` to it, as a tag, a name or an
+    /// idempotency key, so that [`Lookup::Token`] finds it. Send that call once: a client that retries by
+    /// itself makes duplicates unless the cloud honours an idempotency key.
+    fn create(
+        &self,
+        object: &K,
+        desired: &Self::Desired,
+        token: &str,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<String, CreateError>> + Send;
+
+    /// Compares the resource with what is desired, and changes what differs. It runs in each pass that
+    /// finds the resource, and is the place to mark the conditions that depend on the spec.
+    ///
+    /// `Done` asks for the next pass at the [poll](super::External::poll), `Requeue` for a sooner one. The
+    /// default does nothing, for a resource that cannot change.
+    fn update(
+        &self,
+        _object: &mut K,
+        _desired: &Self::Desired,
+        _observed: &Self::Observed,
+        _ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + Send {
+        ready(Ok(Outcome::Done))
+    }
+
+    /// Asks for the resource's deletion. One that is gone or going already is a success.
+    ///
+    /// The deletion is complete only when `find` no longer shows the resource, or its
+    /// [phase](Self::phase) is `Deleted`.
+    fn delete(
+        &self,
+        object: &K,
+        observed: &Self::Observed,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Puts what was found into the object's status. `None` says that there is no resource. It is not
+    /// called while that is in doubt.
+    fn show(&self, object: &mut K, observed: Option<&Self::Observed>);
+
+    /// How far the resource is from being deleted. The default, `Present`, suits a cloud that deletes at
+    /// once.
+    fn phase(&self, _object: &K, _observed: &Self::Observed) -> Phase {
+        Phase::Present
+    }
+
+    /// The id of an existing resource to take over. While there is one, nothing is created. Once adopted,
+    /// the resource is updated and deleted like any other.
+    fn adopt<'a>(&self, _object: &'a K) -> Option<&'a str> {
+        None
+    }
+
+    /// Whether the resource stays when the object is deleted.
+    fn retain(&self, _object: &K) -> bool {
+        false
+    }
+
+    /// As [`ReconcileKind::on_failure`](crate::ReconcileKind::on_failure).
+    fn on_failure(&self, _object: &K, failure: Failure) -> Failure {
+        failure
+    }
+}
+
+/// What [`find`](ExternalResource::find) looks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup<'a> {
+    /// The resource with this id.
+    Id(&'a str),
+    /// All that were created with this token. A replacement has the token of the resource that it replaces.
+    Token(&'a str),
+}
+
+/// How far a resource is from being deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// It exists, ready or not.
+    Present,
+    /// Its deletion is under way. The text is shown as progress.
+    Deleting(String),
+    /// A delete was accepted and has failed since. The text is shown, and the delete is issued again.
+    DeleteFailed(String),
+    /// It counts as gone although the cloud still lists it, as with a terminated machine.
+    Deleted,
+}
+
+/// Why a create did not return an id. `?` gives `Unknown`, which is always safe.
+#[derive(Debug)]
+pub enum CreateError {
+    /// The cloud has clearly made nothing, as when a quota is exceeded. The failure's own retry applies.
+    Refused(Failure),
+    /// The resource may exist, as after a timeout or a 500. No other is made before the grace has passed.
+    Unknown(Failure),
+}
+
+impl<E: Into<Failure>> From<E> for CreateError {
+    fn from(error: E) -> Self {
+        Self::Unknown(error.into())
+    }
+}
