@@ -1,9 +1,11 @@
 //! A kit for testing operators.
 
 mod cluster;
+mod explorer;
 mod faults;
 mod table;
 
 pub use cluster::Cluster;
+pub use explorer::{Explored, Explorer, Finding, Process, Snapshot};
 pub use faults::{ApiRequest, Exchange, Faults, Requests, Rule, RuleBuilder, Verb, Watches};
 pub use table::{Row, Table, Write};

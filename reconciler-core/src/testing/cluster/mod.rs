@@ -8,6 +8,7 @@ mod apply;
 mod catalog;
 mod collector;
 mod delete;
+mod direct;
 mod discovery;
 mod fields;
 mod managers;

@@ -1,0 +1,240 @@
+//! Runs a scenario once for every point and kind of fault.
+//!
+//! `search` chooses the schedules. For each, a `director` plays the scenario on a fresh cluster. The
+//! operator's calls leave through a `process` and are numbered on the `stage`, where the faults strike. A run
+//! depends on nothing but its schedule, so the calls of one tell where the next can add a fault.
+
+mod director;
+mod process;
+mod schedule;
+mod search;
+mod snapshot;
+mod stage;
+mod subject;
+mod timeline;
+
+use std::{fmt, num::NonZero, sync::Arc, thread, time::Duration};
+
+use futures::future::{FutureExt, LocalBoxFuture};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::Client;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::{
+    process::Process,
+    search::{Explored, Finding},
+    snapshot::Snapshot,
+};
+use self::{snapshot::Invariants, subject::Address};
+use crate::{Failure, Object, Operator, api::merge::diff};
+
+const MAX_QUIET: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Runs an operator through a scenario on the embedded cluster, once for every point and kind of fault.
+///
+/// The faults are a crash before and after each call, an error, a lost reply, a conflicting write, a lagging
+/// watch and a deletion in mid-pass. Every run must come to rest after each step, complete its deletions,
+/// keep others' finalizers and conditions, and satisfy your invariants. `W` is the world outside the cluster,
+/// such as a fake cloud; `()` if there is none.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::ConfigMap;
+/// use reconciler_core::{prelude::*, testing::Explorer};
+/// # use std::sync::{Arc, atomic::{AtomicUsize, Ordering::SeqCst}};
+/// # use reconciler_core::testing::Process;
+///
+/// #[derive(GenReconciler)]
+/// #[reconciler(resource = ConfigMap, no_finalizer, skip_status)]
+/// struct Announced;
+///
+/// struct Mailer(Process, Arc<AtomicUsize>);
+///
+/// impl ReconcileKind<ConfigMap> for Mailer {
+///     async fn reconcile_kind(&self, _: &mut ConfigMap, _: &Context<ConfigMap>) -> Result<Outcome, Failure> {
+///         self.0.write("send a mail", async { self.1.fetch_add(1, SeqCst) }).await?;
+///         Ok(Outcome::Done)
+///     }
+/// }
+///
+/// let mut settings = ConfigMap::default();
+/// settings.metadata.name = Some("settings".into());
+/// let finding = Explorer::new(Arc::default, |process, mails: &Arc<AtomicUsize>| {
+///     Announced::controller(process.client(), Mailer(process, mails.clone()))
+/// })
+/// .create(&settings)
+/// .always("at most one mail", |now| now.world().load(SeqCst) <= 1)
+/// .singles()
+/// .unwrap_err();
+/// assert_eq!(finding.problem, r#""at most one mail" does not hold"#);
+/// ```
+#[must_use = "an explorer does nothing until it is asked for singles, pairs or a replay"]
+pub struct Explorer<W> {
+    world: Box<dyn Fn() -> W + Send + Sync>,
+    operator: Box<Start<W>>,
+    crds: Vec<CustomResourceDefinition>,
+    steps: Vec<Step<W>>,
+    always: Invariants<W>,
+    at_rest: Invariants<W>,
+    quiet: Duration,
+    threads: usize,
+}
+
+type Start<W> = dyn Fn(Process, &W) -> Operator + Send + Sync;
+/// From an object to a merge patch of it.
+type Edit = dyn Fn(&Value) -> Result<Value, String> + Send + Sync;
+type Act<W> = dyn Fn(Client, Arc<W>) -> LocalBoxFuture<'static, Result<(), Failure>> + Send + Sync;
+
+enum Step<W> {
+    /// Only an object that faults may strike has `fits`.
+    Create {
+        address: Arc<Address>,
+        object: Result<Value, String>,
+        fits: Option<fn(&Value) -> bool>,
+    },
+    Edit(Arc<Address>, Box<Edit>),
+    Delete(Arc<Address>),
+    Custom(String, Box<Act<W>>),
+}
+
+impl<W: Send + Sync + 'static> Explorer<W> {
+    /// `world` makes the outside world, anew for each run. `operator` makes a [`Controller`](crate::Controller)
+    /// or an [`Operator`], anew after each crash: whatever it does not take from the world is lost then.
+    ///
+    /// Both run inside a runtime whose clock is paused. They must take time from tokio and leave nothing to
+    /// chance; the explorer reports runs that do not repeat.
+    pub fn new<O: Into<Operator>>(
+        world: impl Fn() -> W + Send + Sync + 'static,
+        operator: impl Fn(Process, &W) -> O + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            world: Box::new(world),
+            operator: Box::new(move |process, world| operator(process, world).into()),
+            crds: Vec::new(),
+            steps: Vec::new(),
+            always: Invariants::new(),
+            at_rest: Invariants::new(),
+            quiet: Duration::from_secs(90),
+            threads: thread::available_parallelism().map_or(1, NonZero::get),
+        }
+    }
+
+    /// Installs a CRD, so that its schema prunes and validates as on a real server.
+    pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
+        self.crds.push(crd);
+        self
+    }
+
+    /// A step: creates an object that the operator reconciles. Conflicting writes and deletions strike it,
+    /// and it is deleted at the end unless a step has done so. Finalizers that it comes with count as
+    /// another controller's, which releases them once the operator is done.
+    pub fn create<K: Object>(self, object: &K) -> Self {
+        self.creating(object, Some(subject::fits::<K>))
+    }
+
+    /// A step: creates an object that the operator only reads, such as a ConfigMap. No fault deletes it.
+    pub fn given<K: Object>(self, object: &K) -> Self {
+        self.creating(object, None)
+    }
+
+    /// A step: changes the spec or metadata of the object that has the kind and name of `object`. It is left
+    /// out if a fault has deleted that.
+    pub fn edit<K: Object>(mut self, object: &K, edit: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        let patch = move |stored: &Value| -> serde_json::Result<_> {
+            let mut object = <K as Deserialize>::deserialize(stored)?;
+            let before = serde_json::to_value(&object)?;
+            edit(&mut object);
+            Ok(diff(&before, &serde_json::to_value(&object)?))
+        };
+        let patch = move |stored: &Value| {
+            patch(stored).map_err(|error| error.to_string())?.ok_or_else(|| "it changes nothing".into())
+        };
+        self.steps.push(Step::Edit(Address::of(object).into(), Box::new(patch)));
+        self
+    }
+
+    /// A step: deletes the object that has the kind and name of `object`, unless a fault has.
+    pub fn delete<K: Object>(mut self, object: &K) -> Self {
+        self.steps.push(Step::Delete(Address::of(object).into()));
+        self
+    }
+
+    /// A step of your own, such as drift in the world. No fault strikes its client. It must allow for an
+    /// object that a fault has deleted.
+    pub fn step(
+        mut self,
+        what: impl Into<String>,
+        act: impl AsyncFn(Client, &W) -> Result<(), Failure> + Send + Sync + 'static,
+    ) -> Self {
+        let act = Arc::new(act);
+        let act = move |client, world: Arc<W>| {
+            let act = act.clone();
+            async move { act(client, &world).await }.boxed_local()
+        };
+        self.steps.push(Step::Custom(what.into(), Box::new(act)));
+        self
+    }
+
+    /// An invariant that is checked after each step and each call. A panic in it counts as `false`.
+    pub fn always(
+        mut self,
+        name: &str,
+        holds: impl Fn(&Snapshot<'_, W>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.always.add(name, Arc::new(holds));
+        self
+    }
+
+    /// An invariant that must hold at rest, before the next step. The operator gets an hour, or ten times the
+    /// [quiet](Self::quiet) if that is longer, to make it so.
+    pub fn at_rest(
+        mut self,
+        name: &str,
+        holds: impl Fn(&Snapshot<'_, W>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.at_rest.add(name, Arc::new(holds));
+        self
+    }
+
+    /// How long nothing must change for the system to be at rest. The default is 90 seconds. A lagging watch
+    /// is late by half of it.
+    ///
+    /// Make it longer than any wait of the operator's that ends in a write, such as a grace period. Each poll
+    /// within it is one more call to explore.
+    ///
+    /// # Panics
+    /// If it is zero or more than a year.
+    #[track_caller]
+    pub fn quiet(mut self, period: Duration) -> Self {
+        assert!(!period.is_zero() && period <= MAX_QUIET, "quiet must be more than zero and at most a year");
+        self.quiet = period;
+        self
+    }
+
+    /// How many schedules run at once. The default is one for each core. The result does not depend on it.
+    ///
+    /// # Panics
+    /// If `count` is zero.
+    #[track_caller]
+    pub fn threads(mut self, count: usize) -> Self {
+        assert!(count > 0, "threads must be at least 1");
+        self.threads = count;
+        self
+    }
+
+    fn creating<K: Object>(mut self, object: &K, fits: Option<fn(&Value) -> bool>) -> Self {
+        let address = Address::of(object).into();
+        let object = match object.meta().name {
+            Some(_) => serde_json::to_value(object).map_err(|error| error.to_string()),
+            None => Err("it has no name".into()),
+        };
+        self.steps.push(Step::Create { address, object, fits });
+        self
+    }
+}
+
+impl<W> fmt::Debug for Explorer<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Explorer").field("steps", &self.steps.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+//! What invariants see.
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+
+use crate::{
+    api::{Kind, Object},
+    pass::Panicked,
+    testing::Cluster,
+};
+
+/// The cluster and the outside world `W` at one instant, as they truly are.
+pub struct Snapshot<'a, W> {
+    cluster: &'a Cluster,
+    world: &'a W,
+}
+
+impl<W> Snapshot<'_, W> {
+    /// The outside world.
+    pub fn world(&self) -> &W {
+        self.world
+    }
+
+    /// The objects of kind `K` in all namespaces.
+    ///
+    /// # Panics
+    /// If one does not fit `K`. That counts as a broken invariant.
+    pub fn all<K: Object>(&self) -> Vec<K> {
+        let kind = Kind::of::<K>();
+        self.cluster.inspect_all(&kind.to_string(), |object| {
+            <K as Deserialize>::deserialize(object)
+                .unwrap_or_else(|error| panic!("a stored {} does not fit its type: {error}", kind.name()))
+        })
+    }
+}
+
+impl<W> fmt::Debug for Snapshot<'_, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}
+
+type Holds<W> = dyn Fn(&Snapshot<'_, W>) -> bool + Send + Sync;
+
+/// Named invariants.
+pub(super) struct Invariants<W>(Vec<(Arc<str>, Arc<Holds<W>>)>);
+
+impl<W> Invariants<W> {
+    pub(super) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub(super) fn add(&mut self, name: &str, holds: Arc<Holds<W>>) {
+        self.0.push((name.into(), holds));
+    }
+
+    pub(super) fn check(&self, cluster: &Cluster, world: &W) -> Result<(), String> {
+        self.0.iter().try_for_each(|(name, holds)| {
+            // This may run inside a hook, whose panics the controller would catch and retry.
+            match catch_unwind(AssertUnwindSafe(|| holds(&Snapshot { cluster, world }))) {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(format!("{name:?} does not hold")),
+                Err(payload) => Err(format!("{name:?} {}", Panicked::new(&*payload))),
+            }
+        })
+    }
+}
+
+impl<W> Clone for Invariants<W> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

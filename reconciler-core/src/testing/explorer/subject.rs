@@ -1,0 +1,223 @@
+//! The scenario's objects, and what the user and another controller do to them.
+
+use std::sync::Arc;
+
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Kind, Object, ObjectKey},
+    testing::{ApiRequest, Cluster},
+};
+
+const RIVAL: &str = "explorer.example.com/rival";
+const RIVAL_CONDITION: &str = "Rival";
+
+/// Where one object is.
+#[derive(Debug, PartialEq)]
+pub(super) struct Address {
+    kind: Kind,
+    resource: String,
+    key: ObjectKey,
+}
+
+impl Address {
+    pub(super) fn of<K: Object>(object: &K) -> Self {
+        let (kind, meta) = (Kind::of::<K>(), object.meta());
+        let namespace = kind.namespaced.then(|| meta.namespace.as_deref().unwrap_or("default"));
+        let key = ObjectKey::new(namespace, meta.name.as_deref().unwrap_or_default());
+        Self { resource: kind.to_string(), kind, key }
+    }
+
+    pub(super) fn read<T>(&self, cluster: &Cluster, read: impl FnOnce(&Value) -> T) -> Option<T> {
+        cluster.inspect(&self.resource, self.key.namespace(), self.key.name(), read)
+    }
+
+    pub(super) fn create(&self, cluster: &Cluster, object: &Value) -> Result<(), String> {
+        if let Some(namespace) = self.key.namespace()
+            && cluster.inspect("namespaces", None, namespace, |_| ()).is_none()
+        {
+            let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+            let namespaces = kube::core::Request::new("/api/v1/namespaces");
+            send(cluster, namespaces.create(&PostParams::default(), object.to_string().into()))?;
+        }
+        send(cluster, self.requests().create(&PostParams::default(), object.to_string().into()))
+    }
+
+    pub(super) fn patch(&self, cluster: &Cluster, patch: &Value) -> Result<(), String> {
+        send(cluster, self.requests().patch(self.key.name(), &PatchParams::default(), &Patch::Merge(patch)))
+    }
+
+    pub(super) fn delete(&self, cluster: &Cluster) -> Result<(), String> {
+        send(cluster, self.requests().delete(self.key.name(), &DeleteParams::default()))
+    }
+
+    pub(super) fn is_target_of(&self, request: &ApiRequest) -> bool {
+        let resource = &self.kind.resource;
+        (&request.group, &request.plural) == (&resource.group, &resource.plural)
+            && request.namespace.as_deref() == self.key.namespace()
+            && request.name.as_deref() == Some(self.key.name())
+    }
+
+    fn patch_status(&self, cluster: &Cluster, status: &Value) -> Result<(), String> {
+        let (patch, params) = (Patch::Merge(json!({"status": status})), PatchParams::default());
+        send(cluster, self.requests().patch_subresource("status", self.key.name(), &params, &patch))
+    }
+
+    fn requests(&self) -> kube::core::Request {
+        self.kind.requests(self.key.namespace())
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind.name(), self.key)
+    }
+}
+
+fn send(
+    cluster: &Cluster,
+    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+) -> Result<(), String> {
+    cluster.write(request.map_err(|error| error.to_string())?)
+}
+
+/// Changes the object that `request` is about, and tells whether there is one.
+pub(super) fn annotate_target(cluster: &Cluster, request: &ApiRequest, call: usize) -> bool {
+    let path = request.uri.path();
+    let path =
+        request.subresource.as_ref().and_then(|_| path.rsplit_once('/')).map_or(path, |(main, _)| main);
+    let patch = http::Request::patch(path).header(http::header::CONTENT_TYPE, "application/merge-patch+json");
+    let patch = patch.body(annotation(call).to_string().into());
+    request.name.is_some() && patch.is_ok_and(|patch| cluster.write(patch).is_ok())
+}
+
+fn annotation(call: usize) -> Value {
+    json!({"metadata": {"annotations": {RIVAL: call.to_string()}}})
+}
+
+pub(super) fn fits<K: Object>(object: &Value) -> bool {
+    <K as Deserialize>::deserialize(object).is_ok()
+}
+
+/// An object that the scenario has created, with what others have put on it.
+pub(super) struct Subject {
+    pub(super) address: Arc<Address>,
+    /// Whether the operator's Rust type can read an object.
+    fits: fn(&Value) -> bool,
+    uid: Value,
+    their_finalizers: Vec<Value>,
+    has_their_condition: bool,
+    /// A fault has deleted it, so the scenario's later steps on it are void.
+    pub(super) deleted_early: bool,
+}
+
+impl Subject {
+    /// The finalizers that the object was just created with count as others'.
+    pub(super) fn new(cluster: &Cluster, address: Arc<Address>, fits: fn(&Value) -> bool) -> Self {
+        let found =
+            address.read(cluster, |object| (object["metadata"]["uid"].clone(), finalizers(object).to_vec()));
+        let (uid, their_finalizers) = found.unwrap_or_default();
+        Self { address, fits, uid, their_finalizers, has_their_condition: false, deleted_early: false }
+    }
+
+    pub(super) fn exists(&self, cluster: &Cluster) -> bool {
+        self.read(cluster, |_| ()).is_some()
+    }
+
+    pub(super) fn is_live(&self, cluster: &Cluster) -> bool {
+        self.read(cluster, |object| !is_deleting(object)).unwrap_or(false)
+    }
+
+    /// Writes as another controller does, and says what.
+    pub(super) fn meddle(&mut self, cluster: &Cluster, call: usize) -> Result<String, String> {
+        let Some(mut object) = self.read(cluster, Value::clone) else { return Ok("nothing".into()) };
+        let (mut patch, mut written) = (annotation(call), vec!["an annotation"]);
+        let rival = Value::from(RIVAL);
+        if !is_deleting(&object) && !self.their_finalizers.contains(&rival) {
+            patch["metadata"]["finalizers"] = finalizers(&object).iter().chain([&rival]).cloned().collect();
+            self.their_finalizers.push(rival);
+            written.push("its finalizer");
+        }
+        self.address.patch(cluster, &patch)?;
+
+        if !self.has_their_condition && (object["status"].is_object() || object["status"].is_null()) {
+            let condition = json!({
+                "type": RIVAL_CONDITION,
+                "status": "True",
+                "reason": "Present",
+                "message": "written by another controller",
+                "lastTransitionTime": "2025-01-01T00:00:00Z",
+            });
+            let all: Value = conditions(&object).iter().chain([&condition]).cloned().collect();
+            object["status"]["conditions"] = all.clone();
+            // A kind need not have conditions, or room for this one.
+            self.has_their_condition = (self.fits)(&object)
+                && self.address.patch_status(cluster, &json!({"conditions": all})).is_ok()
+                && self.read(cluster, has_rival_condition).unwrap_or(false);
+            written.extend(self.has_their_condition.then_some("its condition"));
+        }
+        Ok(written.join(", "))
+    }
+
+    /// What others have put on the object is still there.
+    pub(super) fn check_theirs(&self, cluster: &Cluster) -> Result<(), String> {
+        let (lost_finalizer, has_condition) = self
+            .read(cluster, |object| {
+                let lost = self.their_finalizers.iter().find(|name| !finalizers(object).contains(name));
+                (lost, has_rival_condition(object))
+            })
+            .unwrap_or((self.their_finalizers.first(), true));
+        match lost_finalizer {
+            Some(name) => {
+                Err(format!("another controller's finalizer {name} was removed from {}", self.address))
+            }
+            None if self.has_their_condition && !has_condition => {
+                Err(format!("another controller's condition was removed from {}", self.address))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// If the object is being deleted, only others hold it.
+    pub(super) fn check_released(&self, cluster: &Cluster) -> Result<(), String> {
+        let held_by = self.read(cluster, |object| {
+            let mut ours = finalizers(object).iter().filter(|name| !self.their_finalizers.contains(name));
+            ours.next().filter(|_| is_deleting(object)).cloned()
+        });
+        match held_by.flatten() {
+            Some(name) => Err(format!("the deletion of {} does not complete: it keeps {name}", self.address)),
+            None => Ok(()),
+        }
+    }
+
+    /// If the object is being deleted, the others release it. Tells whether they did.
+    pub(super) fn let_go(&mut self, cluster: &Cluster) -> Result<bool, String> {
+        if self.their_finalizers.is_empty() || self.is_live(cluster) {
+            return Ok(false);
+        }
+        self.their_finalizers.clear();
+        self.address.patch(cluster, &json!({"metadata": {"finalizers": []}})).map(|()| true)
+    }
+
+    fn read<T>(&self, cluster: &Cluster, read: impl FnOnce(&Value) -> T) -> Option<T> {
+        self.address.read(cluster, |object| (object["metadata"]["uid"] == self.uid).then(|| read(object)))?
+    }
+}
+
+fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn finalizers(object: &Value) -> &[Value] {
+    object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn conditions(object: &Value) -> &[Value] {
+    object["status"]["conditions"].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn has_rival_condition(object: &Value) -> bool {
+    conditions(object).iter().any(|condition| condition["type"] == RIVAL_CONDITION)
+}
