@@ -4,4 +4,5 @@
 pub mod audit;
 pub mod bucket;
 pub mod demo;
+pub mod vpc;
 pub mod webapp;

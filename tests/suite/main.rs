@@ -6,6 +6,8 @@ mod controller;
 mod differential;
 mod embedded;
 mod examples;
+mod explorer;
+mod external;
 mod operator;
 mod pass;
 mod table;

@@ -1,0 +1,106 @@
+//! Mistakes that it finds without being told where to look.
+
+use kube::ResourceExt;
+use reconciler_core::testing::{Explorer, Finding, Snapshot};
+use reconciler_examples::vpc::cloud::Cloud;
+
+use super::flawed::{Flaw, Net, StatusFirst, explorer, net};
+
+fn finding(flaw: Flaw) -> Finding {
+    let finding = explorer::<Net>(flaw).create(&net()).pairs().unwrap_err();
+    println!("{finding}");
+    finding
+}
+
+fn faults(finding: &Finding) -> Vec<&str> {
+    finding.schedule.split_whitespace().map(|strike| strike.split_once('@').unwrap().0).collect()
+}
+
+#[test]
+fn nothing_in_a_sound_reconciler() {
+    let explored = explorer::<Net>(Flaw::None).create(&net()).singles().unwrap();
+    assert!(explored.calls >= 9 && explored.singles >= 5 * explored.calls, "{explored}");
+}
+
+#[test]
+fn the_duplicate_of_create_then_store() {
+    let finding = finding(Flaw::TrustsStatusAlone);
+    assert_eq!(finding.problem, r#""at most one VPC" does not hold"#);
+    assert_eq!(faults(&finding).len(), 1);
+    assert_eq!(finding.timeline.matches("Create {").count(), 2);
+}
+
+#[test]
+fn the_leak_of_a_create_before_the_finalizer() {
+    let finding = finding(Flaw::CreatesBeforeTheFinalizer);
+    assert_eq!(finding.problem, r#"at rest, "no VPC without its object" does not hold"#);
+    assert_eq!(faults(&finding), ["deletion"]);
+}
+
+/// Others may still hold a released object, and read its status.
+fn with_last_status(explorer: Explorer<Cloud>) -> Explorer<Cloud> {
+    explorer.at_rest("a deleted network is shown as deleted", |now: &Snapshot<'_, Cloud>| {
+        let statuses = now.all::<Net>().into_iter().filter_map(|net| net.status);
+        statuses
+            .into_iter()
+            .all(|it| it.id.is_none() || it.deleted.is_some() || now.world().networks().len() == 1)
+    })
+}
+
+fn shared_net() -> Net {
+    let mut net = net();
+    net.finalizers_mut().push("example.com/backup".into());
+    net
+}
+
+#[test]
+fn the_status_lost_to_a_crash_after_release() {
+    let finding = with_last_status(explorer::<Net>(Flaw::None)).create(&shared_net()).singles().unwrap_err();
+    assert_eq!(faults(&finding), ["crash-after"], "{finding}");
+    let lines: Vec<_> = finding.timeline.lines().collect();
+    let crash = lines.iter().position(|line| line.contains("FAULT")).unwrap();
+    assert!(lines[crash - 1].ends_with(r#"finalizers=["example.com/backup"] -> 200"#), "{finding}");
+}
+
+#[test]
+fn the_lost_status_even_if_the_scenario_has_no_other_finalizer() {
+    let explorer = with_last_status(explorer::<Net>(Flaw::None)).create(&net());
+    assert_eq!(faults(&explorer.pairs().unwrap_err()), ["conflict", "crash-after"]);
+}
+
+#[test]
+fn no_lost_status_with_status_first() {
+    with_last_status(explorer::<StatusFirst>(Flaw::None)).create(&shared_net()).singles().unwrap();
+}
+
+#[test]
+#[ignore = "is slow: use tests/run"]
+fn no_lost_status_with_status_first_under_all_pairs() {
+    println!("{}", with_last_status(explorer::<StatusFirst>(Flaw::None)).create(&net()).pairs().unwrap());
+}
+
+#[test]
+fn a_deletion_that_does_not_complete() {
+    let finding = finding(Flaw::GivesUpOnDeletion);
+    assert!(finding.problem.contains("the deletion of Net default/main does not complete"));
+    assert_eq!(faults(&finding), ["error"]);
+}
+
+#[test]
+fn a_system_that_does_not_come_to_rest() {
+    for flaw in [Flaw::CountsItsPasses, Flaw::Spins] {
+        let finding = finding(flaw);
+        assert!(finding.problem.contains("does not come to rest") && finding.schedule.is_empty());
+        assert!(finding.timeline.lines().count() < 200);
+    }
+}
+
+#[test]
+fn the_loss_of_what_others_wrote() {
+    for (flaw, lost) in [(Flaw::OverwritesConditions, "condition"), (Flaw::OverwritesFinalizers, "finalizer")]
+    {
+        let finding = finding(flaw);
+        assert!(finding.problem.starts_with(&format!("another controller's {lost}")));
+        assert_eq!(faults(&finding), ["conflict"]);
+    }
+}

@@ -1,0 +1,7 @@
+//! External resources.
+
+mod creation;
+mod deletion;
+mod existing;
+mod fake;
+mod vpc;
