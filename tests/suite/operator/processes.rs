@@ -156,12 +156,14 @@ impl<'a> Fleet<'a> {
             .unwrap()
     }
 
-    /// Waits until the buckets are held like this, and passes run in all of them.
+    /// Waits until the buckets are held like this, and their holders run passes in all of them.
     async fn works_as(&self, expected: &[(&str, usize)]) {
         holds(self.world, expected).await;
+        let is_holder = |replica: &str| expected.iter().any(|&(holder, _)| holder == replica);
         let since = now();
         eventually("a pass on each slow object", async || {
-            let begun = self.journal(since).into_iter().filter(|entry| entry.what != "end");
+            let begun =
+                self.journal(since).into_iter().filter(|it| it.what != "end" && is_holder(&it.replica));
             self.slow.is_subset(&begun.map(|entry| entry.object).collect())
         })
         .await;
