@@ -25,7 +25,7 @@ use crate::controller::{existing, passes, ready, resize, sent};
 pub(super) fn reader() -> Script<Widget> {
     hook!(|widget, ctx| {
         let settings = ctx.get(&format!("settings-{}", widget.spec.size)).await?;
-        widget.state_mut().note = Some(settings.as_ref().map_or("none".into(), value_of))
+        widget.state_mut().note = Some(settings.as_ref().map_or("none".into(), value_of));
     })
 }
 
