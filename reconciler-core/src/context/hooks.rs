@@ -38,7 +38,8 @@ pub trait ReconcileKind<K>: Send + Sync + 'static {
     }
 
     /// Runs on every replica that sees the object disappear, or leave a server-side selector. It is for
-    /// state in memory: a process that is down at the time never learns of the deletion.
+    /// state in memory: a process that is down at the time never learns of the deletion. A failure
+    /// is retried until there is a new object of the same name.
     fn observe_deletion(&self, _last_seen: &K) -> impl Future<Output = Result<(), Failure>> + Send {
         ready(Ok(()))
     }

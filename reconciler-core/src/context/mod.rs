@@ -25,6 +25,7 @@ pub(crate) use self::{
     children::{Applied, ChildWrites, Echo, Effect},
     claim::{Claim, Class, FinalizerPatch},
     env::{Env, Source},
+    reads::decode,
     tracker::{Query, SourceId, Tracker},
     writer::{MAX_ATTEMPTS, WriteError, Writer},
 };

@@ -161,7 +161,7 @@ impl Source {
     }
 }
 
-/// Permanent, because the reader is woken when the object changes.
-pub(super) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
+/// Permanent, because a pass follows when the object changes.
+pub(crate) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
     object.decode().map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
 }

@@ -1,5 +1,6 @@
 //! One pass on one key: which hook runs, and the writes around it.
 
+mod departure;
 mod erased;
 mod guard;
 mod memory;
@@ -28,8 +29,7 @@ use crate::{
     Failure, Outcome,
     api::{EventType, Object, ObjectKey, RawObject},
     conditions::Lifecycle,
-    context::{Env, MAX_ATTEMPTS, WriteError},
-    outcome::describe,
+    context::{Env, MAX_ATTEMPTS, WriteError, decode},
 };
 
 pub(crate) type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
@@ -90,15 +90,9 @@ impl<K: Object> AnyPass for Pass<K> {
 impl<K: Object> Pass<K> {
     /// Returns the failures that are not logged yet; all else goes into `report`.
     async fn run_on_key(&self, job: &Job, memory: &mut Memory, report: &mut Report) -> Result<(), Failure> {
-        while !memory.departed.is_empty() {
-            report.outcome = self.see_off(job, memory).await?;
-            if report.next_pass_in(Duration::ZERO).is_some() {
-                // A finalizer would have kept a successor waiting too.
-                return Ok(());
-            }
-            if let Some(departed) = memory.departed.pop_front() {
-                memory.forget(&departed.last_seen.uid);
-            }
+        if let Outcome::Requeue(delay) = self.see_off_departed(job, memory).await? {
+            report.outcome = Ok(Outcome::Requeue(delay));
+            return Ok(());
         }
         let current = match &job.given {
             Some(given) => Some(given.clone()),
@@ -163,9 +157,8 @@ impl<K: Object> Pass<K> {
     }
 
     fn decode(&self, stored: &RawObject) -> Result<K, Failure> {
-        stored.decode().map_err(|error| {
-            self.env.record(stored, EventType::Warning, "DecodeFailed", &describe(&error));
-            Failure::from(error).reason("DecodeFailed").permanent()
+        decode(stored).inspect_err(|failure| {
+            self.env.record(stored, EventType::Warning, failure.shown_reason(), &failure.to_string());
         })
     }
 
@@ -174,7 +167,7 @@ impl<K: Object> Pass<K> {
             return Ok(());
         }
         // The event about a misfit is the leader's to record.
-        let object = stored.decode().map_err(|error| Failure::from(error).permanent())?;
+        let object = decode(stored)?;
         if !self.behaviour.filters.iter().all(|filter| filter(&object)) {
             return Ok(());
         }
@@ -184,51 +177,6 @@ impl<K: Object> Pass<K> {
             &job.interrupted,
         )
         .await
-    }
-
-    /// Deals with the oldest object that was seen deleted. The inner failure is logged already.
-    async fn see_off(&self, job: &Job, memory: &mut Memory) -> Result<Result<Outcome, Failure>, Failure> {
-        let Some(departed) = memory.departed.front().cloned() else { return Ok(Ok(Outcome::Done)) };
-        let unfinalized = departed.is_unfinalized(&self.env.claim);
-        let Departed { last_seen, witnessed } = departed;
-        if !unfinalized && !self.is_selected(&last_seen) {
-            return Ok(Ok(Outcome::Done));
-        }
-        let object: K = match last_seen.decode() {
-            Ok(object) => object,
-            Err(error) => return Ok(self.logged(Err(Failure::from(error).permanent()))),
-        };
-        let notes = memory.notes(&last_seen.uid);
-        if unfinalized && job.leading && !notes.finalized {
-            if !witnessed {
-                // Its finalizer may as well have been stripped by hand, to keep what it guarded.
-                tracing::warn!(
-                    "the object disappeared with our finalizer while the watch was down; no hook runs"
-                );
-            } else if self
-                .env
-                .primary
-                .endpoint
-                .get(&job.key)
-                .await?
-                .is_none_or(|now| now.uid != last_seen.uid)
-            {
-                // A DELETE raced the finalizer patch (kubernetes#77988).
-                let outcome =
-                    Visit::new(self, job, &last_seen, object.clone(), notes)?.finalize_vanished().await;
-                if !matches!(outcome, Ok(Outcome::Done)) {
-                    return Ok(self.logged(outcome));
-                }
-            }
-        }
-        let observed = async { self.behaviour.hooks.observe_deletion(&object).await };
-        Ok(self.logged(
-            guarded(observed, self.behaviour.timeout, &job.interrupted).await.map(|()| Outcome::Done),
-        ))
-    }
-
-    fn logged(&self, outcome: Result<Outcome, Failure>) -> Result<Outcome, Failure> {
-        outcome.inspect_err(|failure| self.log(failure))
     }
 
     fn log(&self, failure: &Failure) {

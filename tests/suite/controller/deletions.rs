@@ -19,7 +19,7 @@ struct Observed;
 #[derive(Clone, Default)]
 struct Diary {
     entries: Arc<Mutex<Vec<String>>>,
-    fails_once: bool,
+    failures: usize,
 }
 
 impl Diary {
@@ -44,7 +44,7 @@ impl ReconcileKind<Widget> for Diary {
     }
 
     async fn observe_deletion(&self, widget: &Widget) -> Result<(), Failure> {
-        if self.note('-', widget) == 1 && self.fails_once { Err("no".into()) } else { Ok(()) }
+        if self.note('-', widget) <= self.failures { Err("no".into()) } else { Ok(()) }
     }
 }
 
@@ -52,11 +52,23 @@ scenario!(a_deletion_is_observed_with_the_last_state_and_retried);
 async fn a_deletion_is_observed_with_the_last_state_and_retried(world: World) {
     existing(&world, &["a"]).await;
     resize(&world, "a", 3).await;
-    let diary = Diary { fails_once: true, ..Default::default() };
+    let diary = Diary { failures: 1, ..Default::default() };
     let _running = run(controller::<Observed>(&world, diary.clone()));
     diary.read(1).await;
     world.delete::<Widget>("a").await;
     assert_eq!(diary.read(3).await, ["+a 3", "-a 3", "-a 3"]);
+}
+
+scenario!(a_failing_observer_of_deletions_holds_up_no_successor);
+async fn a_failing_observer_of_deletions_holds_up_no_successor(world: World) {
+    existing(&world, &["a"]).await;
+    let diary = Diary { failures: usize::MAX, ..Default::default() };
+    let _running = run(controller::<Observed>(&world, diary.clone()));
+    diary.read(1).await;
+    world.delete::<Widget>("a").await;
+    diary.read(3).await;
+    world.create(&named::<Widget>("a")).await;
+    eventually("a pass on the successor", async || diary.read(3).await.last().unwrap() == "+a 0").await;
 }
 
 scenario!(a_relist_notices_what_was_deleted_or_replaced_meanwhile);
