@@ -12,6 +12,8 @@ pages! {
     conditions: "conditions.md",
     derive: "derive.md",
     embedded_cluster: "embedded-cluster.md",
+    explorer: "explorer.md",
+    external_resources: "external-resources.md",
     first_operator: "first-operator.md",
     from_kube: "from-kube.md",
     testing: "testing.md",

@@ -28,6 +28,10 @@ fn the_duplicate_of_create_then_store() {
     assert_eq!(finding.problem, r#""at most one VPC" does not hold"#);
     assert_eq!(faults(&finding).len(), 1);
     assert_eq!(finding.timeline.matches("Create {").count(), 2);
+    // Other faults at the same call do it too.
+    let crash = format!("crash-after@{}", finding.schedule.split_once('@').unwrap().1);
+    let crashed = explorer::<Net>(Flaw::TrustsStatusAlone).create(&net()).replay(&crash).unwrap_err();
+    assert_eq!(crashed.problem, finding.problem);
 }
 
 #[test]
