@@ -44,7 +44,7 @@ impl<'a, K: Object> Visit<'a, K> {
             match stored.decode_with_status(&unwritten.onto(&stored.status()?, notes.winner())) {
                 Ok(restored) => object = restored,
                 Err(error) => {
-                    tracing::warn!(cause = error.to_string(), "dropped a status that was never stored")
+                    tracing::warn!(cause = error.to_string(), "dropped a status that was never stored");
                 }
             }
         }
