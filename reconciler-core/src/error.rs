@@ -2,7 +2,8 @@
 
 use crate::Failure;
 
-/// Why an operator cannot start or go on. What goes wrong with one object is retried instead.
+/// Why an operator cannot start or go on. What goes wrong with one object is retried instead, unless the
+/// retries are [left to kube's controller](crate::Controller::reconciler).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,6 +1,6 @@
 //! Table tests, as a user writes them.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use k8s_openapi::api::{
@@ -21,7 +21,7 @@ use serde_json::{from_value, json};
 const FINALIZER: &str = "buckets.example.com/finalizer";
 
 fn buckets() -> Table<Bucket> {
-    Table::new(|client| Bucket::controller(client, Buckets::default()))
+    Table::new(|client| Bucket::controller(client, Arc::new(Buckets::default())))
 }
 
 fn bucket(region: &str) -> Bucket {

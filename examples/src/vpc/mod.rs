@@ -172,8 +172,8 @@ impl<S: Sdk> ExternalResource<Vpc> for Vpcs<S> {
         }
     }
 
-    fn adopt<'a>(&self, vpc: &'a Vpc) -> Option<&'a str> {
-        vpc.spec.adopt.as_deref()
+    fn adopt(&self, vpc: &Vpc) -> Option<String> {
+        vpc.spec.adopt.clone()
     }
 
     fn retain(&self, vpc: &Vpc) -> bool {

@@ -31,6 +31,7 @@ pub(crate) struct Env {
 /// A declared kind.
 pub(crate) struct Source {
     pub(crate) owned: bool,
+    pub(crate) adopts: bool,
     pub(crate) cache: Arc<Cache>,
     pub(crate) api: WriteThrough,
 }

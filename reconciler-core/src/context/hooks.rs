@@ -1,6 +1,6 @@
 //! The traits that an operator's author implements.
 
-use std::future::ready;
+use std::{future::ready, sync::Arc};
 
 use super::Context;
 use crate::{Failure, Outcome};
@@ -61,4 +61,38 @@ pub trait FinalizeKind<K> {
         object: &mut K,
         ctx: &Context<K>,
     ) -> impl Future<Output = Result<Outcome, Failure>> + Send;
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, R: ReconcileKind<K>> ReconcileKind<K> for Arc<R> {
+    fn reconcile_kind(
+        &self,
+        object: &mut K,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + Send {
+        R::reconcile_kind(self, object, ctx)
+    }
+
+    fn on_failure(&self, object: &K, failure: Failure) -> Failure {
+        R::on_failure(self, object, failure)
+    }
+
+    fn observe_kind(&self, object: &K) -> impl Future<Output = Result<(), Failure>> + Send {
+        R::observe_kind(self, object)
+    }
+
+    fn observe_deletion(&self, last_seen: &K) -> impl Future<Output = Result<(), Failure>> + Send {
+        R::observe_deletion(self, last_seen)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, R: FinalizeKind<K>> FinalizeKind<K> for Arc<R> {
+    fn finalize_kind(
+        &self,
+        object: &mut K,
+        ctx: &Context<K>,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + Send {
+        R::finalize_kind(self, object, ctx)
+    }
 }

@@ -9,7 +9,7 @@ mod reads;
 mod tracker;
 mod writer;
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
@@ -148,7 +148,7 @@ impl<K: Object> Context<K> {
     /// Changes the object's spec or metadata, with a merge patch of what `edit` changes.
     ///
     /// Sends nothing if it changes nothing. On failure `edit` is undone. If the generation rises, another
-    /// pass follows.
+    /// pass follows. The generated RBAC allows it only on a kind with a finalizer.
     pub async fn patch(&self, object: &mut K, edit: impl FnOnce(&mut K)) -> Result<(), Failure> {
         let mut edited = object.clone();
         edit(&mut edited);
@@ -290,4 +290,10 @@ pub(crate) fn status_failure(error: WriteError) -> Failure {
     let slow = matches!(error, WriteError::NoStatusSubresource(_) | WriteError::NotKept);
     let failure = step_failure("update status", "UpdateFailed", error);
     if slow { failure.after(NO_SUBRESOURCE_RETRY) } else { failure }
+}
+
+impl<K> fmt::Debug for Context<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("key", &self.subject.key).finish_non_exhaustive()
+    }
 }

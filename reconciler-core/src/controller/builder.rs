@@ -1,6 +1,6 @@
 //! The settings of one controller.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use futures::{Stream, StreamExt};
 use kube::{Client, core::Selector};
@@ -205,5 +205,11 @@ impl<K: Object> Controller<K> {
 
     pub(crate) fn into_plan(self) -> Plan {
         Plan::new(self.settings, self.behaviour)
+    }
+}
+
+impl<K> fmt::Debug for Controller<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller").field("agent", &self.settings.agent).finish_non_exhaustive()
     }
 }

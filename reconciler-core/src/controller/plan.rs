@@ -133,7 +133,12 @@ impl Plan {
         let primary = api(&settings.scope);
         let sources = settings.declarations.iter().filter_map(|declaration| {
             let api = api(&declaration.scope);
-            Some(Source { owned: declaration.owned, cache: api.cache.clone()?, api })
+            Some(Source {
+                owned: declaration.owned,
+                adopts: declaration.adopts,
+                cache: api.cache.clone()?,
+                api,
+            })
         });
         let recorder = || {
             Recorder::new(

@@ -1,6 +1,6 @@
 //! The declaration of a kind that a controller uses besides its own.
 
-use std::{marker::PhantomData, time::Duration};
+use std::{fmt, marker::PhantomData, time::Duration};
 
 use kube::core::Selector;
 
@@ -28,6 +28,7 @@ pub(crate) struct Declaration {
     /// No namespace was chosen, so the controller's applies.
     pub(super) inherits_namespace: bool,
     pub(crate) owned: bool,
+    pub(super) adopts: bool,
     pub(super) filters: Vec<Filter>,
     pub(super) mapper: Option<Mapper>,
     pub(super) debounce: Option<Duration>,
@@ -40,6 +41,7 @@ impl<T: Object> Watch<T> {
             scope: Scope::all(Kind::of::<T>()),
             inherits_namespace: true,
             owned: false,
+            adopts: false,
             filters: Vec::new(),
             mapper: None,
             debounce: None,
@@ -75,7 +77,7 @@ impl<T: Object> Watch<T> {
 
     /// Lets an update wake objects only if `counts(old, new)`. Creation and deletion always do, and the
     /// cache stays current either way. It runs on the controller's own task, so it must not block.
-    pub fn filter(mut self, counts: impl Fn(&T, &T) -> bool + Send + 'static) -> Self {
+    pub fn wake_if(mut self, counts: impl Fn(&T, &T) -> bool + Send + 'static) -> Self {
         self.declaration.filters.push(Box::new(move |change| match &change.previous {
             Some(old) if !change.deleted => Ok(counts(&old.decode()?, &change.object.decode()?)),
             _ => Ok(true),
@@ -86,6 +88,14 @@ impl<T: Object> Watch<T> {
     /// Wakes an object this long after the first of a burst of changes, once for all of them.
     pub fn debounce(mut self, delay: Duration) -> Self {
         self.declaration.debounce = Some(delay);
+        self
+    }
+
+    /// For an owned kind: lets [`apply`](crate::Context::apply) take over an object that someone else made
+    /// and nothing controls. It is then overwritten, and deleted with its new owner, so whoever may create
+    /// an owner can do that to any such object whose name the hook arrives at.
+    pub fn adopt(mut self) -> Self {
+        self.declaration.adopts = true;
         self
     }
 
@@ -109,5 +119,11 @@ impl<T: Object> Watch<T> {
 impl<T: Object> Default for Watch<T> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<T> fmt::Debug for Watch<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("scope", &self.declaration.scope).finish_non_exhaustive()
     }
 }

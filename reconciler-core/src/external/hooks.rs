@@ -69,7 +69,7 @@ impl<K: Object, R: ExternalResource<K>> ReconcileKind<K> for External<R> {
         let mut sighting = look(&self.resource, &self.grace, object, ctx).await?;
         if sighting.proves_absence() {
             self.show(object, None);
-            if let Some(id) = self.resource.adopt(object).map(str::to_owned) {
+            if let Some(id) = self.resource.adopt(object) {
                 sighting.standing.push(self.adopt(object, &id, ctx).await?);
             } else {
                 self.create(object, &desired, ctx).await?;
@@ -96,7 +96,7 @@ impl<K: Object, R: ExternalResource<K>> ReconcileKind<K> for External<R> {
         if let Phase::Deleting(progress) = phase {
             return Err(self.deleting(id, progress));
         }
-        if let Some(other) = self.resource.adopt(object).filter(|other| *other != id) {
+        if let Some(other) = self.resource.adopt(object).filter(|other| other != id) {
             let message = format!("cannot adopt {other:?}: the object already has {id}");
             return Err(Failure::from(message).reason("AdoptionFailed").after(self.poll));
         }

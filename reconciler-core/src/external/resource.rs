@@ -96,7 +96,7 @@ pub trait ExternalResource<K>: Send + Sync + 'static {
 
     /// The id of an existing resource to take over. While there is one, nothing is created. Once adopted,
     /// the resource is updated and deleted like any other.
-    fn adopt<'a>(&self, _object: &'a K) -> Option<&'a str> {
+    fn adopt(&self, _object: &K) -> Option<String> {
         None
     }
 
@@ -136,6 +136,7 @@ pub enum Phase {
 
 /// Why a create did not return an id. `?` gives `Unknown`, which is always safe.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum CreateError {
     /// The cloud has clearly made nothing, as when a quota is exceeded. The failure's own retry applies.
     Refused(Failure),

@@ -12,7 +12,7 @@ mod permissions;
 mod run;
 mod signals;
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, jiff::Timestamp,
@@ -47,6 +47,8 @@ pub struct Operator {
 impl Operator {
     /// An operator without controllers. It watches through `client`; each controller writes through the
     /// client that it was given, which is usually the same.
+    ///
+    /// `name` also names its Lease and the objects of its manifests, so make it a DNS label.
     pub fn new(client: Client, name: impl Into<String>) -> Self {
         Self {
             client,
@@ -190,5 +192,11 @@ impl<K: Object> Controller<K> {
     /// Runs this controller alone, until `stop` resolves. See [`Operator::run_until`].
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
         Operator::from(self).run_until(stop).await
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operator").field("name", &self.name).finish_non_exhaustive()
     }
 }

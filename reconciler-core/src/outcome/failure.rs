@@ -68,7 +68,15 @@ impl Failure {
         self.waiting
     }
 
+    /// Whether its [reason](Self::reason) is `reason`, such as the library's own `ChildNotOwned`.
+    pub fn has_reason(&self, reason: &str) -> bool {
+        self.shown_reason() == reason
+    }
+
     /// The first error of type `E` in the chain of sources.
+    ///
+    /// `anyhow` hides the type of its outermost error when it is boxed. An error that comes through it is
+    /// found only beneath a `.context(..)`.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
         chain(&*self.error).find_map(<dyn Error>::downcast_ref)
     }
@@ -163,6 +171,11 @@ mod tests {
         assert!(failure.downcast_ref::<Quoting>().is_some());
         assert_eq!(failure.downcast_ref::<io::Error>().map(io::Error::kind), Some(io::ErrorKind::NotFound));
         assert!(failure.downcast_ref::<fmt::Error>().is_none());
+        let through_anyhow = Failure::from(Err::<(), _>(fmt::Error).context("printing").unwrap_err());
+        assert!(
+            through_anyhow.downcast_ref::<fmt::Error>().is_some()
+                && through_anyhow.has_reason("InternalError")
+        );
     }
 
     #[test]

@@ -6,6 +6,6 @@ mod faults;
 mod table;
 
 pub use cluster::Cluster;
-pub use explorer::{Explored, Explorer, Finding, Process, Snapshot};
+pub use explorer::{Explored, Explorer, Finding, Moment, Process};
 pub use faults::{ApiRequest, Exchange, Faults, Requests, Rule, RuleBuilder, Verb, Watches};
 pub use table::{Row, Table, Write};

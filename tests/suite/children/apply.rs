@@ -134,7 +134,7 @@ async fn a_relist_does_not_hide_from_a_filter_that_our_write_was_undone(world: W
 
     world.faults.watches(Requests::of::<ConfigMap>()).hold();
     resize(&world, "a", 1).await;
-    let data_changes = Watch::<ConfigMap>::new().filter(|old, new| old.data != new.data);
+    let data_changes = Watch::<ConfigMap>::new().wake_if(|old, new| old.data != new.data);
     let _running = run(controller::<Widget>(&world, script).owns(data_changes));
     ready(&world, "a").await;
     set_value(&world, "child", "0").await;

@@ -131,7 +131,7 @@ scenario!(a_filter_decides_which_updates_wake_and_the_cache_stays_current);
 async fn a_filter_decides_which_updates_wake_and_the_cache_stays_current(world: World) {
     existing(&world, &["a"]).await;
     let script = reader();
-    let loud = Watch::<ConfigMap>::new().filter(|_, new| match value_of(new).as_str() {
+    let loud = Watch::<ConfigMap>::new().wake_if(|_, new| match value_of(new).as_str() {
         "poison" => panic!("a bug in the filter"),
         value => value == "loud",
     });

@@ -66,11 +66,17 @@ async fn only_our_own_child_is_deleted(world: World) {
     assert_eq!(sent::<ConfigMap>(&world), [""; 0]);
 }
 
-scenario!(an_object_without_a_controller_is_adopted);
-async fn an_object_without_a_controller_is_adopted(world: World) {
+scenario!(an_object_without_a_controller_is_adopted_only_if_declared_so);
+async fn an_object_without_a_controller_is_adopted_only_if_declared_so(world: World) {
     existing(&world, &["a"]).await;
     let stray = world.create(&map("child", "stray")).await;
-    let _running = owning_maps(&world, &parent());
+    let running = owning_maps(&world, &parent());
+    let refusal = world.event("a", "ChildNotOwned").await.note.unwrap();
+    assert!(refusal.contains("Watch::adopt"), "{refusal}");
+    running.stop().await;
+    assert_eq!(world.get::<ConfigMap>("child").await, stray);
+
+    let _running = run(controller::<Widget>(&world, parent()).owns(Watch::<ConfigMap>::new().adopt()));
     let child = until_value(&world, "child", "0").await;
     assert_eq!((child.uid(), child.owner_references()[0].name.as_str()), (stray.uid(), "a"));
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, CustomResourceExt, ResourceExt, api::Patch};
 use reconciler_core::{
     prelude::*,
-    testing::{Explorer, Snapshot},
+    testing::{Explorer, Moment},
 };
 use reconciler_examples::{
     vpc::{
@@ -46,7 +46,7 @@ fn vpc_operator(lag: u32, events: bool) -> Explorer<Cloud> {
     .at_rest("the status tells the truth", status_tells_the_truth)
 }
 
-fn status_tells_the_truth(now: &Snapshot<'_, Cloud>) -> bool {
+fn status_tells_the_truth(now: &Moment<'_, Cloud>) -> bool {
     let network = now.world().networks().pop();
     now.all::<Vpc>().iter().all(|vpc| {
         let record = vpc.status.clone().unwrap_or_default().external;

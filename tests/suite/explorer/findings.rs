@@ -1,7 +1,7 @@
 //! Mistakes that it finds without being told where to look.
 
 use kube::ResourceExt;
-use reconciler_core::testing::{Explorer, Finding, Snapshot};
+use reconciler_core::testing::{Explorer, Finding, Moment};
 use reconciler_examples::vpc::cloud::Cloud;
 
 use super::flawed::{Flaw, Net, StatusFirst, explorer, net};
@@ -43,7 +43,7 @@ fn the_leak_of_a_create_before_the_finalizer() {
 
 /// Others may still hold a released object, and read its status.
 fn with_last_status(explorer: Explorer<Cloud>) -> Explorer<Cloud> {
-    explorer.at_rest("a deleted network is shown as deleted", |now: &Snapshot<'_, Cloud>| {
+    explorer.at_rest("a deleted network is shown as deleted", |now: &Moment<'_, Cloud>| {
         let statuses = now.all::<Net>().into_iter().filter_map(|net| net.status);
         statuses
             .into_iter()

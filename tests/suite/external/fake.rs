@@ -261,8 +261,8 @@ impl ExternalResource<Disk> for Fake {
         volume.phase.clone()
     }
 
-    fn adopt<'a>(&self, disk: &'a Disk) -> Option<&'a str> {
-        disk.spec.adopt.as_deref()
+    fn adopt(&self, disk: &Disk) -> Option<String> {
+        disk.spec.adopt.clone()
     }
 
     fn retain(&self, disk: &Disk) -> bool {

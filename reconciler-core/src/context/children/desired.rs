@@ -63,6 +63,11 @@ fn fold_string_data(secret: &mut Value) {
     }
 }
 
+/// Whether the object was a child once, and has lost its owner reference since.
+pub(super) fn was_applied(object: &RawObject) -> bool {
+    object.annotations().contains_key(FIELDS_ANNOTATION)
+}
+
 pub(super) fn note_fields(manifest: &mut Value) {
     fn outline(value: &Value) -> Value {
         match value {

@@ -105,8 +105,8 @@ impl<K: Object> Context<K> {
     /// # Errors
     ///
     /// If the controller does not declare that it [owns](crate::Controller::owns) `T`, if the child is
-    /// outside that declaration, and if another object controls it. One that has no controller is adopted,
-    /// unless this object is being deleted.
+    /// outside that declaration, and if another object controls it. One that someone else made and nothing
+    /// controls is refused too, unless the declaration says to [adopt](crate::Watch::adopt) it.
     pub async fn apply<T: Object>(&self, child: T) -> Result<T, Failure> {
         let (child, mut manifest) = self.wanted_child(&child)?;
         desired::note_fields(&mut manifest);
@@ -118,8 +118,8 @@ impl<K: Object> Context<K> {
             {
                 return Ok(Attempt::Done(current.clone()));
             }
-            if current.as_ref().is_some_and(|current| current.controller.is_none()) {
-                self.check_adoption(child).await?;
+            if let Some(stray) = current.as_ref().filter(|current| current.controller.is_none()) {
+                self.check_adoption(child, stray).await?;
             }
             // The preconditions keep a stale cache from making us take another owner's child.
             let mut guarded = manifest.clone();
@@ -139,7 +139,12 @@ impl<K: Object> Context<K> {
     /// Creates `child` as [`apply`](Self::apply) would, but never changes one that exists, and returns
     /// the one that the server has. It is for what must not rotate, such as a generated password.
     ///
-    /// One that exists without a controller is returned and not adopted.
+    /// One that exists without a controller is returned and not adopted. One that is deleted, also by a
+    /// [`prune`](Self::prune) in a pass that skips this call, is made anew from what you pass then.
+    ///
+    /// # Errors
+    ///
+    /// If `T` is not declared as owned, or if another object controls the child.
     pub async fn create_if_absent<T: Object>(&self, child: T) -> Result<T, Failure> {
         let (child, manifest) = &self.wanted_child(&child)?;
         let attempt = |current: Option<Arc<RawObject>>| async move {
@@ -174,7 +179,7 @@ impl<K: Object> Context<K> {
     }
 
     /// Deletes the children of kind `T` that this pass has neither applied nor created. Call it after
-    /// those calls; nothing is ever pruned without it.
+    /// those calls; nothing is ever pruned without it. Their own children go in the background.
     pub async fn prune<T: Object>(&self) -> Result<(), Failure> {
         let kind = Kind::of::<T>();
         let of_kind = |id: SourceId| self.env.sources[id].cache.scope.kind.is_same_as(&kind);
@@ -244,9 +249,12 @@ impl<K: Object> Context<K> {
         self.with_current(child, "delete", attempt).await
     }
 
-    /// A deletion that orphans children may show in their watch before it does in the owner's. Adopting
-    /// one back would have it collected with the owner.
-    async fn check_adoption(&self, child: &Child<'_>) -> Result<(), Failure> {
+    async fn check_adoption(&self, child: &Child<'_>, stray: &RawObject) -> Result<(), Failure> {
+        if !child.source.adopts && !desired::was_applied(stray) {
+            return Err(not_ours(child, "no object; delete it, or declare the kind with `Watch::adopt`"));
+        }
+        // A deletion that orphans children may show in their watch before it does in the owner's. Adopting
+        // one back would have it collected with the owner.
         let owner =
             self.env.primary.refetch(&self.subject).await.map_err(|error| child.failed("adopt", error))?;
         if owner.is_some_and(|owner| !owner.deleting) {

@@ -9,7 +9,8 @@ const MAX_BYTES: usize = 63;
 const HEAD_BYTES: usize = MAX_BYTES - 32;
 
 /// `parent` and `suffix` joined, and shortened with a digest if that has more than 63 bytes. It gives the
-/// same names as Knative's `ChildName`.
+/// same names as Knative's `ChildName`. It changes no character, so a dot in `parent`, which a Service
+/// refuses, stays.
 ///
 /// ```
 /// assert_eq!(reconciler_core::child_name("shop", "-deployment"), "shop-deployment");

@@ -5,10 +5,10 @@
 //! depends on nothing but its schedule, so the calls of one tell where the next can add a fault.
 
 mod director;
+mod moment;
 mod process;
 mod schedule;
 mod search;
-mod snapshot;
 mod stage;
 mod subject;
 mod timeline;
@@ -21,12 +21,12 @@ use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::{moment::Invariants, subject::Address};
 pub use self::{
+    moment::Moment,
     process::Process,
     search::{Explored, Finding},
-    snapshot::Snapshot,
 };
-use self::{snapshot::Invariants, subject::Address};
 use crate::{Failure, Object, Operator, api::merge::diff};
 
 const MAX_QUIET: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -179,7 +179,7 @@ impl<W: Send + Sync + 'static> Explorer<W> {
     pub fn always(
         mut self,
         name: &str,
-        holds: impl Fn(&Snapshot<'_, W>) -> bool + Send + Sync + 'static,
+        holds: impl Fn(&Moment<'_, W>) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.always.add(name, Arc::new(holds));
         self
@@ -190,7 +190,7 @@ impl<W: Send + Sync + 'static> Explorer<W> {
     pub fn at_rest(
         mut self,
         name: &str,
-        holds: impl Fn(&Snapshot<'_, W>) -> bool + Send + Sync + 'static,
+        holds: impl Fn(&Moment<'_, W>) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.at_rest.add(name, Arc::new(holds));
         self

@@ -3,6 +3,8 @@
 mod judge;
 mod write;
 
+use std::fmt;
+
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
@@ -221,4 +223,16 @@ fn sign(object: &mut impl Object, claim: &Claim) {
 
 fn or_fail<T>(row: &str, result: Result<T, impl std::error::Error>) -> T {
     result.unwrap_or_else(|error| panic!("the row {row:?} cannot run: {error}"))
+}
+
+impl<K> fmt::Debug for Table<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").finish_non_exhaustive()
+    }
+}
+
+impl<K> fmt::Debug for Row<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Row").field("name", &self.name).finish_non_exhaustive()
+    }
 }

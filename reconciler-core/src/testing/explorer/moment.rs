@@ -15,12 +15,12 @@ use crate::{
 };
 
 /// The cluster and the outside world `W` at one instant, as they truly are.
-pub struct Snapshot<'a, W> {
+pub struct Moment<'a, W> {
     cluster: &'a Cluster,
     world: &'a W,
 }
 
-impl<W> Snapshot<'_, W> {
+impl<W> Moment<'_, W> {
     /// The outside world.
     pub fn world(&self) -> &W {
         self.world
@@ -39,13 +39,13 @@ impl<W> Snapshot<'_, W> {
     }
 }
 
-impl<W> fmt::Debug for Snapshot<'_, W> {
+impl<W> fmt::Debug for Moment<'_, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").finish_non_exhaustive()
+        f.debug_struct("Moment").finish_non_exhaustive()
     }
 }
 
-type Holds<W> = dyn Fn(&Snapshot<'_, W>) -> bool + Send + Sync;
+type Holds<W> = dyn Fn(&Moment<'_, W>) -> bool + Send + Sync;
 
 /// Named invariants.
 pub(super) struct Invariants<W>(Vec<(Arc<str>, Arc<Holds<W>>)>);
@@ -62,7 +62,7 @@ impl<W> Invariants<W> {
     pub(super) fn check(&self, cluster: &Cluster, world: &W) -> Result<(), String> {
         self.0.iter().try_for_each(|(name, holds)| {
             // This may run inside a hook, whose panics the controller would catch and retry.
-            match catch_unwind(AssertUnwindSafe(|| holds(&Snapshot { cluster, world }))) {
+            match catch_unwind(AssertUnwindSafe(|| holds(&Moment { cluster, world }))) {
                 Ok(true) => Ok(()),
                 Ok(false) => Err(format!("{name:?} does not hold")),
                 Err(payload) => Err(format!("{name:?} {}", Panicked::new(&*payload))),
