@@ -3,13 +3,10 @@
 use std::{collections::BTreeMap, fmt, ops::Range};
 
 use kube::core::{Selector, SelectorExt};
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
-use serde_json::{Value, value::RawValue};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Object, ObjectKey, Version};
+use super::{Members, Object, ObjectKey, Version, members::Joined};
 
 /// Compact JSON without `managedFields`, beside the few fields that routing needs.
 ///
@@ -65,36 +62,15 @@ pub(crate) struct DecodeError {
 
 impl RawObject {
     pub(crate) fn parse(text: &str) -> serde_json::Result<Self> {
-        let Fields(fields) = serde_json::from_str(text)?;
-        let (mut metadata, mut status) = (0..0, None);
-        let mut json = String::with_capacity(text.len());
-        json.push('{');
-        for (name, value) in fields {
-            push_name(&mut json, name);
-            let start = json.len();
-            match name.get() {
-                "\"metadata\"" => {
-                    push_metadata(&mut json, value)?;
-                    metadata = start..json.len();
-                }
-                other => {
-                    json.push_str(value.get());
-                    if other == "\"status\"" {
-                        status = Some(start..json.len());
-                    }
-                }
-            }
-        }
-        json.push('}');
+        Self::new(&serde_json::from_str(text)?)
+    }
 
-        if metadata.is_empty() {
-            return Err(serde::de::Error::missing_field("metadata"));
-        }
+    pub(crate) fn new(members: &Members<'_>) -> serde_json::Result<Self> {
+        let Joined { json, metadata, status } = members.join();
         let header: Header = serde_json::from_str(&json[metadata.clone()])?;
         let mut owners = header.owner_references.into_iter().flatten();
         Ok(Self {
-            // Copied, because shrinking in place would leave a hole behind every cached object.
-            json: json.as_str().into(),
+            json: json.into(),
             metadata,
             status,
             key: ObjectKey::new(header.namespace.as_deref(), &header.name),
@@ -190,49 +166,6 @@ impl RawObject {
 impl fmt::Debug for RawObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.key, self.version.as_str())
-    }
-}
-
-fn push_name(json: &mut String, name: &RawValue) {
-    if !json.ends_with('{') {
-        json.push(',');
-    }
-    json.push_str(name.get());
-    json.push(':');
-}
-
-fn push_metadata(json: &mut String, metadata: &RawValue) -> serde_json::Result<()> {
-    let Fields(fields) = serde_json::from_str(metadata.get())?;
-    json.push('{');
-    for (name, value) in fields.into_iter().filter(|(name, _)| name.get() != "\"managedFields\"") {
-        push_name(json, name);
-        json.push_str(value.get());
-    }
-    json.push('}');
-    Ok(())
-}
-
-/// The members of a JSON object, unparsed and in order.
-struct Fields<'a>(Vec<(&'a RawValue, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields(Vec::with_capacity(12)))
-    }
-}
-
-impl<'de> Visitor<'de> for Fields<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(field) = map.next_entry()? {
-            self.0.push(field);
-        }
-        Ok(self)
     }
 }
 

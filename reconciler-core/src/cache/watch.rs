@@ -15,7 +15,6 @@ use kube::{
     core::Status,
 };
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
@@ -24,7 +23,7 @@ use tokio_util::{
 
 use super::{Cache, Change, Health, Notice};
 use crate::{
-    api::{RawObject, Version, open, retry_after, within},
+    api::{Members, RawObject, Version, open, retry_after, within},
     clock::Dice,
     outcome::describe,
 };
@@ -44,7 +43,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 struct Page<'a> {
     metadata: Position,
     #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    items: Option<Vec<Members<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +59,7 @@ struct Event<'a> {
     #[serde(rename = "type")]
     type_: EventType,
     #[serde(borrow)]
-    object: &'a RawValue,
+    object: Members<'a>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -176,7 +175,7 @@ impl Cache {
             });
             let body = body.await?;
             let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
-            for object in page.items.into_iter().flatten().filter_map(|item| self.parse(item)) {
+            for object in page.items.into_iter().flatten().filter_map(|item| self.parse(&item)) {
                 let changes = self.store().list_showed(object);
                 self.announce(changes);
             }
@@ -234,13 +233,14 @@ impl Cache {
     }
 
     fn take(&self, event: &Event<'_>, version: &mut Version) -> kube::Result<()> {
-        let text = event.object.get();
         match event.type_ {
             EventType::Error => {
-                return Err(kube::Error::Api(serde_json::from_str(text).map_err(kube::Error::SerdeError)?));
+                let status = serde_json::from_str(&event.object.join().json);
+                return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api));
             }
             EventType::Bookmark => {
-                let bookmark: Page<'_> = serde_json::from_str(text).map_err(kube::Error::SerdeError)?;
+                let text = event.object.join().json;
+                let bookmark: Page<'_> = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
                 let reached = bookmark.metadata.resource_version;
                 if reached < *version {
                     let status = Status::failure("the server went back to an older version", "Expired");
@@ -250,7 +250,7 @@ impl Cache {
                 *version = reached;
             }
             EventType::Added | EventType::Modified | EventType::Deleted => {
-                if let Some(object) = self.parse(event.object) {
+                if let Some(object) = self.parse(&event.object) {
                     *version = object.version.clone();
                     let change = self.store().watch_showed(object, event.type_ == EventType::Deleted);
                     self.announce([change]);
@@ -260,8 +260,8 @@ impl Cache {
         Ok(())
     }
 
-    fn parse(&self, object: &RawValue) -> Option<Arc<RawObject>> {
-        RawObject::parse(object.get())
+    fn parse(&self, object: &Members<'_>) -> Option<Arc<RawObject>> {
+        RawObject::new(object)
             .inspect_err(|error| tracing::error!(kind = %self.scope.kind, %error, "skipped an object with broken metadata"))
             .ok()
             .map(Arc::new)
