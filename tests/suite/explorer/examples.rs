@@ -91,7 +91,12 @@ fn nothing_in_vpc_whose_network_is_lost() {
 }
 
 #[test]
-#[ignore = "takes minutes: use tests/run"]
+fn nothing_in_vpc_under_sampled_pairs() {
+    println!("{}", vpc_life(false).sampled_pairs(150, 1).unwrap());
+}
+
+#[test]
+#[ignore = "takes minutes: use tests/run --release --test suite under_all_pairs"]
 fn nothing_in_vpc_under_all_pairs() {
     println!("{}", vpc_life(false).pairs().unwrap());
 }
@@ -160,7 +165,12 @@ fn nothing_in_webapp_under_single_faults() {
 }
 
 #[test]
-#[ignore = "takes minutes: use tests/run"]
+fn nothing_in_webapp_under_sampled_pairs() {
+    println!("{}", webapp_life(false).sampled_pairs(150, 1).unwrap());
+}
+
+#[test]
+#[ignore = "takes minutes: use tests/run --release --test suite under_all_pairs"]
 fn nothing_in_webapp_under_all_pairs() {
     println!("{}", webapp_life(false).pairs().unwrap());
 }
