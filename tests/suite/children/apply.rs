@@ -110,7 +110,7 @@ scenario!(a_child_that_was_deleted_or_replaced_behind_a_stale_cache_is_applied);
 async fn a_child_that_was_deleted_or_replaced_behind_a_stale_cache_is_applied(world: World) {
     existing(&world, &["a"]).await;
     world.faults.watches(Requests::of::<ConfigMap>()).hold();
-    let _running = owning_maps(&world, &parent());
+    let _running = run(controller::<Widget>(&world, parent()).owns(Watch::<ConfigMap>::new().adopt()));
     ready(&world, "a").await;
     for (size, replaced) in [(1, false), (2, true)] {
         world.delete::<ConfigMap>("child").await;
