@@ -79,7 +79,7 @@ fn no_lost_status_with_status_first() {
 
 #[test]
 #[ignore = "is slow: use tests/run"]
-fn no_lost_status_with_status_first_under_all_pairs() {
+fn no_pair_of_faults_loses_the_status_with_status_first() {
     println!("{}", with_last_status(explorer::<StatusFirst>(Flaw::None)).create(&net()).pairs().unwrap());
 }
 
