@@ -1,8 +1,9 @@
 //! What one trivial operator costs on this library, beside the same one written by hand on kube.
 //!
-//! `cargo bench --bench cost -- [--objects N] [--rounds N] [--only library|by-hand]`. It needs Linux, for
+//! `cargo bench --bench cost -- [--objects N] [--rounds N] [--only library,by-hand,bare]`. It needs Linux, for
 //! `/proc`. The method and the current figures are in docs/performance.md.
 
+mod bare;
 mod by_hand;
 mod item;
 mod library;
@@ -19,7 +20,7 @@ async fn main() -> Result<()> {
     if let Some(finished) = process::serve_if_asked().await {
         return finished;
     }
-    let (mut objects, mut rounds, mut contenders) = (10_000, 2, Contender::BOTH.to_vec());
+    let (mut objects, mut rounds, mut contenders) = (10_000, 2, Contender::ALL.to_vec());
     let mut arguments = std::env::args().skip(1);
     let mut is_bench = false;
     while let Some(flag) = arguments.next() {
@@ -28,10 +29,10 @@ async fn main() -> Result<()> {
             "--bench" => is_bench = true,
             "--objects" => objects = value()?.parse().context("--objects takes a number")?,
             "--rounds" => rounds = value()?.parse().context("--rounds takes a number")?,
-            "--only" => contenders = vec![value()?.parse()?],
+            "--only" => contenders = value()?.split(',').map(str::parse).collect::<Result<_>>()?,
             _ if !std::env::args().any(|flag| flag == "--bench") => {}
             _ => bail!(
-                "unknown argument {flag:?}; there are --objects N, --rounds N and --only library|by-hand"
+                "unknown argument {flag:?}; there are --objects N, --rounds N and --only library,by-hand,bare"
             ),
         }
     }

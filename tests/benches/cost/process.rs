@@ -18,7 +18,7 @@ use tokio::{
     process::{Child, ChildStdin, ChildStdout, Command},
 };
 
-use crate::{by_hand, item::Work, library};
+use crate::{bare, by_hand, item::Work, library};
 
 const FIRST_CALL: &str = "first call";
 /// The unit of times in `/proc`, which Linux keeps fixed.
@@ -28,15 +28,20 @@ const TICK: Duration = Duration::from_millis(10);
 pub enum Contender {
     Library,
     ByHand,
+    Bare,
 }
 
 impl Contender {
-    pub const BOTH: [Self; 2] = [Self::Library, Self::ByHand];
+    pub const ALL: [Self; 3] = [Self::Library, Self::ByHand, Self::Bare];
 }
 
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Library { "library" } else { "by-hand" })
+        f.write_str(match self {
+            Self::Library => "library",
+            Self::ByHand => "by-hand",
+            Self::Bare => "bare",
+        })
     }
 }
 
@@ -44,10 +49,10 @@ impl FromStr for Contender {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::BOTH
+        Self::ALL
             .into_iter()
             .find(|one| one.to_string() == name)
-            .context("the operators are library and by-hand")
+            .context("the operators are library, by-hand and bare")
     }
 }
 
@@ -66,6 +71,7 @@ async fn serve(contender: &str, kubeconfig: &str, hook_millis: &str) -> Result<(
     let operator = match contender.parse()? {
         Contender::Library => tokio::spawn(library::run(client, work.clone())),
         Contender::ByHand => tokio::spawn(by_hand::run(client, work.clone())),
+        Contender::Bare => tokio::spawn(bare::run(client, work.clone())),
     };
     let (mut operator, mut questions) = (operator, BufReader::new(stdin()).lines());
     loop {

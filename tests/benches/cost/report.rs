@@ -8,7 +8,7 @@ use crate::{
 pub fn print(objects: usize, runs: &[(Contender, Run)]) {
     let objects = objects as f64;
     let row = |title: &str, digits: usize, figure: &dyn Fn(&Run) -> f64| {
-        let [library, by_hand] = Contender::BOTH.map(|contender| {
+        let [library, by_hand, bare] = Contender::ALL.map(|contender| {
             let figures: Vec<_> =
                 runs.iter().filter(|(ran, _)| *ran == contender).map(|(_, run)| figure(run)).collect();
             figures.iter().sum::<f64>() / figures.len() as f64
@@ -16,10 +16,12 @@ pub fn print(objects: usize, runs: &[(Contender, Run)]) {
         let show =
             |value: f64, digits| if value.is_finite() { format!("{value:.digits$}") } else { "-".into() };
         println!(
-            "| {title} | {} | {} | {} |",
+            "| {title} | {} | {} | {} | {} | {} |",
             show(library, digits),
             show(by_hand, digits),
-            show(library / by_hand, 2)
+            show(library / by_hand, 2),
+            show(bare, digits),
+            show(bare / by_hand, 2),
         );
     };
     let per_phase = |title: &str, digits, figure: &dyn Fn(&Phase) -> f64| {
@@ -28,7 +30,9 @@ pub fn print(objects: usize, runs: &[(Contender, Run)]) {
         }
     };
 
-    println!("| {objects} objects, mean of the rounds | Library | By hand | Ratio |\n|---|---|---|---|");
+    println!(
+        "| {objects} objects, mean of the rounds | Library | By hand | Ratio | Bare | Ratio |\n|---|---|---|---|---|---|"
+    );
     per_phase("Requests per object", 2, &|phase| phase.requests as f64 / objects);
     row("Requests refused, in all", 0, &|run| run.phases.iter().map(|phase| phase.refused as f64).sum());
     per_phase("Hook calls per object", 2, &|phase| phase.calls as f64 / objects);
