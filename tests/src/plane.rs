@@ -70,6 +70,11 @@ impl PrivatePlane {
         self.dir.join("audit.log")
     }
 
+    /// The process id of the API server.
+    pub fn api_server_id(&self) -> u32 {
+        fs::read_to_string(self.dir.join("apiserver.pid")).unwrap().trim().parse().unwrap()
+    }
+
     /// Kills the API server, and returns once a new one is ready on the same port with the same data.
     pub async fn restart_api_server(&self) {
         succeeded(self.script("restart").output().await.unwrap());

@@ -20,7 +20,7 @@ async fn main() -> Result<()> {
     if let Some(finished) = process::serve_if_asked().await {
         return finished;
     }
-    let (mut objects, mut rounds, mut contenders) = (10_000, 2, Contender::ALL.to_vec());
+    let (mut objects, mut rounds, mut contenders) = (10_000, 3, Contender::ALL.to_vec());
     let mut arguments = std::env::args().skip(1);
     let mut is_bench = false;
     while let Some(flag) = arguments.next() {
@@ -48,8 +48,8 @@ async fn main() -> Result<()> {
             eprintln!("round {round} of {rounds}: {contender}, {objects} objects");
             runs.push((contender, phases::run(contender, objects).await?));
         }
-        // So that neither always has the machine when it is fresh.
-        contenders.reverse();
+        // So that none always has the machine when it is fresh.
+        contenders.rotate_left(1);
     }
     report::print(objects, &runs);
     Ok(())

@@ -23,7 +23,7 @@ use tokio::{
 
 use crate::{
     item::{Item, ItemSpec},
-    process::{Contender, Operator},
+    process::{Contender, Operator, cpu_of},
 };
 
 /// How many requests the driver has in flight.
@@ -36,6 +36,10 @@ pub struct Phase {
     pub name: &'static str,
     pub took: Duration,
     pub cpu: Duration,
+    /// The API server's, which includes its work for the driver.
+    pub server_cpu: Duration,
+    /// Of the operator's process, up to the end of the phase.
+    pub peak_kib: u64,
     pub calls: u64,
     /// About single objects, so without lists and watches.
     pub requests: u64,
@@ -46,9 +50,14 @@ pub struct Run {
     pub phases: Vec<Phase>,
     /// Before the first object.
     pub idle_kib: u64,
-    pub peak_kib: u64,
     /// From the synced cache to the stored status of an object that is changed just then.
     pub fresh_change: Duration,
+}
+
+impl Run {
+    pub fn peak_kib(&self) -> u64 {
+        self.phases.iter().map(|phase| phase.peak_kib).max().unwrap_or_default()
+    }
 }
 
 pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
@@ -58,7 +67,11 @@ pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
     let (api, kubeconfig) = (world.api::<Item>(), plane.operator_kubeconfig());
     let (tally, mut seen) = watch::channel(Tally::default());
     let _observer = tokio::task::JoinSet::from_iter([observe(api.clone(), tally)]);
-    let mut meter = Meter { audit: BufReader::new(File::open(plane.audit_log())?), phases: Vec::new() };
+    let mut meter = Meter {
+        server: plane.api_server_id(),
+        audit: BufReader::new(File::open(plane.audit_log())?),
+        phases: Vec::new(),
+    };
     let name = |index: usize| format!("item-{index:06}");
     let revise = async |index, revision: i64| {
         api.patch(&name(index), &Default::default(), &Patch::Merge(json!({"spec": {"revision": revision}})))
@@ -77,7 +90,6 @@ pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
         until(&mut seen, |tally| tally.at(1) == objects).await
     };
     meter.measure("create", &mut operator, create).await?;
-    let peak_kib = operator.peak_kib()?;
     operator.kill().await?;
 
     let mut operator = Operator::start(contender, &kubeconfig, Duration::ZERO)?;
@@ -93,9 +105,8 @@ pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
         until(&mut seen, |tally| tally.at(2) == objects).await
     };
     meter.measure("update", &mut operator, update).await?;
-
-    let peak_kib = peak_kib.max(operator.peak_kib()?);
     operator.kill().await?;
+
     let mut slow = Operator::start(contender, &kubeconfig, Duration::from_millis(10))?;
     slow.first_call().await?;
     let synced = Instant::now();
@@ -113,7 +124,7 @@ pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
         until(&mut seen, |tally| tally.generations.is_empty()).await
     };
     meter.measure("delete", &mut operator, delete).await?;
-    Ok(Run { phases: meter.phases, idle_kib, peak_kib: peak_kib.max(operator.peak_kib()?), fresh_change })
+    Ok(Run { phases: meter.phases, idle_kib, fresh_change })
 }
 
 async fn for_all<T>(objects: usize, send: impl AsyncFn(usize) -> kube::Result<T>) -> kube::Result<()> {
@@ -136,6 +147,7 @@ async fn settle(operator: &mut Operator) -> Result<u64> {
 }
 
 struct Meter {
+    server: u32,
     audit: BufReader<File>,
     phases: Vec<Phase>,
 }
@@ -147,13 +159,15 @@ impl Meter {
         operator: &mut Operator,
         phase: impl AsyncFnOnce(&mut Operator) -> Result<()>,
     ) -> Result<()> {
+        let server_cpu = cpu_of(self.server)?;
         let (started, cpu, calls) = (Instant::now(), operator.cpu()?, operator.calls().await?);
         phase(operator).await.with_context(|| format!("in the phase {name}"))?;
-        let took = started.elapsed();
+        let (took, server_cpu) = (started.elapsed(), cpu_of(self.server)? - server_cpu);
         let calls = settle(operator).await? - calls;
         let (requests, refused) = self.count_requests()?;
-        eprintln!("  {name}: {took:.1?}");
-        self.phases.push(Phase { name, took, cpu: operator.cpu()? - cpu, calls, requests, refused });
+        let (cpu, peak_kib) = (operator.cpu()? - cpu, operator.peak_kib()?);
+        eprintln!("  {name}: {took:.1?}, {cpu:.1?} of CPU, {peak_kib} KiB at the peak");
+        self.phases.push(Phase { name, took, cpu, server_cpu, peak_kib, calls, requests, refused });
         Ok(())
     }
 

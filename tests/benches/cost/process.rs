@@ -106,7 +106,7 @@ impl Operator {
         Ok(Self { child, questions, answers: BufReader::new(answers).lines() })
     }
 
-    /// Both operators make it as soon as their cache is synced. Call this before `calls`.
+    /// It comes as soon as the cache is synced. Call this before `calls`.
     pub async fn first_call(&mut self) -> Result<()> {
         self.answer().await.map(drop)
     }
@@ -121,15 +121,12 @@ impl Operator {
         }
     }
 
-    /// User and system time of all threads so far.
     pub fn cpu(&self) -> Result<Duration> {
-        let stat = self.read("stat")?;
-        let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        Ok(TICK * ticks.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+        cpu_of(self.id()?)
     }
 
     pub fn peak_kib(&self) -> Result<u64> {
-        let status = self.read("status")?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?))?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
         Ok(peak.context("no VmHWM")?.parse()?)
     }
@@ -142,10 +139,14 @@ impl Operator {
         self.answers.next_line().await?.context("the operator has ended")
     }
 
-    fn read(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!(
-            "/proc/{}/{file}",
-            self.child.id().context("the operator has ended")?
-        ))?)
+    fn id(&self) -> Result<u32> {
+        self.child.id().context("the operator has ended")
     }
+}
+
+/// User and system time of all threads of a process so far.
+pub fn cpu_of(process: u32) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+    Ok(TICK * ticks.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
 }

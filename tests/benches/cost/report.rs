@@ -9,20 +9,16 @@ pub fn print(objects: usize, runs: &[(Contender, Run)]) {
     let objects = objects as f64;
     let row = |title: &str, digits: usize, figure: &dyn Fn(&Run) -> f64| {
         let [library, by_hand, bare] = Contender::ALL.map(|contender| {
-            let figures: Vec<_> =
-                runs.iter().filter(|(ran, _)| *ran == contender).map(|(_, run)| figure(run)).collect();
-            figures.iter().sum::<f64>() / figures.len() as f64
+            Figures::of(runs.iter().filter(|(ran, _)| *ran == contender).map(|(_, run)| figure(run)))
         });
-        let show =
-            |value: f64, digits| if value.is_finite() { format!("{value:.digits$}") } else { "-".into() };
-        println!(
-            "| {title} | {} | {} | {} | {} | {} |",
-            show(library, digits),
-            show(by_hand, digits),
-            show(library / by_hand, 2),
-            show(bare, digits),
-            show(bare / by_hand, 2),
-        );
+        let cells = [
+            library.show(digits),
+            by_hand.show(digits),
+            library.ratio_to(&by_hand),
+            bare.show(digits),
+            bare.ratio_to(&by_hand),
+        ];
+        println!("| {title} | {} |", cells.join(" | "));
     };
     let per_phase = |title: &str, digits, figure: &dyn Fn(&Phase) -> f64| {
         for (index, phase) in runs[0].1.phases.iter().enumerate() {
@@ -31,16 +27,50 @@ pub fn print(objects: usize, runs: &[(Contender, Run)]) {
     };
 
     println!(
-        "| {objects} objects, mean of the rounds | Library | By hand | Ratio | Bare | Ratio |\n|---|---|---|---|---|---|"
+        "| {objects} objects, median and range of the rounds | Library | By hand | Ratio | Bare | Ratio |"
     );
+    println!("|---|---|---|---|---|---|");
     per_phase("Requests per object", 2, &|phase| phase.requests as f64 / objects);
     row("Requests refused, in all", 0, &|run| run.phases.iter().map(|phase| phase.refused as f64).sum());
     per_phase("Hook calls per object", 2, &|phase| phase.calls as f64 / objects);
     per_phase("CPU per object, µs", 0, &|phase| phase.cpu.as_secs_f64() * 1e6 / objects);
     per_phase("Time, s", 1, &|phase| phase.took.as_secs_f64());
-    row("Peak memory, MiB", 1, &|run| run.peak_kib as f64 / 1024.0);
+    // The server does the same work for each, so these hold where the machine's speed drifts between runs.
+    per_phase("CPU, % of the server's", 1, &|phase| phase.cpu.div_duration_f64(phase.server_cpu) * 100.0);
+    per_phase("Time, % of the server's CPU", 1, &|phase| {
+        phase.took.div_duration_f64(phase.server_cpu) * 100.0
+    });
+    row("Peak memory, MiB", 1, &|run| run.peak_kib() as f64 / 1024.0);
     row("Peak memory above idle, KiB per object", 2, &|run| {
-        run.peak_kib.saturating_sub(run.idle_kib) as f64 / objects
+        run.peak_kib().saturating_sub(run.idle_kib) as f64 / objects
     });
     row("Fresh change during a restart, ms", 0, &|run| run.fresh_change.as_secs_f64() * 1e3);
+}
+
+/// One figure from each round, sorted. There are none for an operator that did not run.
+struct Figures(Vec<f64>);
+
+impl Figures {
+    fn of(rounds: impl Iterator<Item = f64>) -> Self {
+        let mut figures: Vec<_> = rounds.filter(|figure| figure.is_finite()).collect();
+        figures.sort_by(f64::total_cmp);
+        Self(figures)
+    }
+
+    fn median(&self) -> Option<f64> {
+        let last = self.0.len().checked_sub(1)?;
+        Some(self.0[last / 2].midpoint(self.0[last.div_ceil(2)]))
+    }
+
+    fn show(&self, digits: usize) -> String {
+        let Some(median) = self.median() else { return "-".into() };
+        let [median, least, most] =
+            [median, self.0[0], self.0[self.0.len() - 1]].map(|figure| format!("{figure:.digits$}"));
+        if least == most { median } else { format!("{median} ({least} to {most})") }
+    }
+
+    fn ratio_to(&self, other: &Self) -> String {
+        let ratio = self.median().zip(other.median()).map(|(ours, theirs)| ours / theirs);
+        ratio.filter(|ratio| ratio.is_finite()).map_or_else(|| "-".into(), |ratio| format!("{ratio:.2}"))
+    }
 }
