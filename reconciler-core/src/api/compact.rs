@@ -1,4 +1,4 @@
-//! Splits an object's JSON in one scan, which is most of what an event or a list costs.
+//! Copies an object's JSON without `managedFields`, in one scan: most of what an event or a list costs.
 
 use std::{fmt, ops::Range};
 
@@ -8,8 +8,20 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-/// The members of an object and of its metadata, unparsed and in order, without `managedFields`.
-pub(crate) struct Members<'a> {
+/// The metadata comes first, whatever order the server chose.
+const START: &str = "{\"metadata\":";
+
+/// The JSON of an object without `managedFields`. It is read only from JSON that is in memory.
+pub(crate) struct Compact {
+    json: Box<str>,
+    metadata_end: usize,
+    // Each is empty if there is no such member.
+    finalizers: Range<usize>,
+    status: Range<usize>,
+}
+
+/// The members of an object and of its metadata, unparsed and in order.
+struct Members<'a> {
     metadata: Vec<Member<'a>>,
     others: Vec<Member<'a>>,
 }
@@ -17,42 +29,73 @@ pub(crate) struct Members<'a> {
 /// A name in its quotes, and its value.
 type Member<'a> = (&'a str, &'a str);
 
-/// The object's JSON, and where two of its values stand in it.
-pub(crate) struct Joined {
-    pub(crate) json: String,
-    pub(super) metadata: Range<usize>,
-    pub(super) status: Option<Range<usize>>,
-}
+impl Compact {
+    pub(crate) fn whole(&self) -> &str {
+        &self.json
+    }
 
-impl Members<'_> {
-    pub(crate) fn join(&self) -> Joined {
-        const START: &str = "{\"metadata\":";
+    pub(super) fn metadata(&self) -> &str {
+        &self.json[START.len()..self.metadata_end]
+    }
+
+    pub(super) fn finalizers(&self) -> Option<&str> {
+        self.part(&self.finalizers)
+    }
+
+    pub(super) fn status(&self) -> Option<&str> {
+        self.part(&self.status)
+    }
+
+    /// The whole, with `status` in the place of its own.
+    pub(super) fn with_status(&self, status: &impl fmt::Display) -> String {
+        let json = &self.json;
+        match self.status() {
+            Some(_) => format!("{}{status}{}", &json[..self.status.start], &json[self.status.end..]),
+            None => format!("{{\"status\":{status},{}", &json[1..]),
+        }
+    }
+
+    fn part(&self, range: &Range<usize>) -> Option<&str> {
+        Some(&self.json[range.clone()]).filter(|part| !part.is_empty())
+    }
+
+    fn join(Members { metadata, others }: &Members<'_>) -> Self {
         // Exact, because the cache keeps this very allocation.
-        let all = self.metadata.iter().chain(&self.others);
+        let all = metadata.iter().chain(others);
         let members: usize = all.map(|(name, value)| name.len() + value.len() + ":,".len()).sum();
         let mut json =
-            String::with_capacity(START.len() + members + "{}".len() + usize::from(self.metadata.is_empty()));
-        json.push_str(START);
-        json.push('{');
-        for (index, (name, value)) in self.metadata.iter().enumerate() {
-            json.extend([if index == 0 { "" } else { "," }, name, ":", value]);
-        }
+            String::with_capacity(START.len() + members + "{}".len() + usize::from(metadata.is_empty()));
+        json.extend([START, "{"]);
+        let finalizers = append(&mut json, metadata, "\"finalizers\"");
         json.push('}');
-        let (metadata, mut status) = (START.len()..json.len(), None);
-        for (name, value) in &self.others {
-            json.extend([",", name, ":", value]);
-            if *name == "\"status\"" {
-                status = Some(json.len() - value.len()..json.len());
-            }
-        }
+        let metadata_end = json.len();
+        let status = append(&mut json, others, "\"status\"");
         json.push('}');
-        Joined { json, metadata, status }
+        debug_assert_eq!(json.len(), json.capacity());
+        Self { json: json.into(), metadata_end, finalizers, status }
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
+/// Adds `members` to the object that is open in `json`, and tells where the value of `wanted` went.
+fn append(json: &mut String, members: &[Member<'_>], wanted: &str) -> Range<usize> {
+    let mut place = 0..0;
+    for (name, value) in members {
+        if !json.ends_with('{') {
+            json.push(',');
+        }
+        json.push_str(name);
+        json.push(':');
+        json.push_str(value);
+        if *name == wanted {
+            place = json.len() - value.len()..json.len();
+        }
+    }
+    place
+}
+
+impl<'de> Deserialize<'de> for Compact {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Level::Object)
+        deserializer.deserialize_map(Level::Object).map(|members| Self::join(&members))
     }
 }
 
@@ -78,7 +121,8 @@ impl<'de> Visitor<'de> for Level {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
-        let mut members = Members { metadata: Vec::new(), others: Vec::with_capacity(8) };
+        // Room for every field of `ObjectMeta`.
+        let mut members = Members { metadata: Vec::new(), others: Vec::with_capacity(16) };
         while let Some(name) = map.next_key::<&RawValue>()? {
             if self == Self::Object && name.get() == "\"metadata\"" {
                 let metadata = map.next_value::<Option<Metadata<'de>>>()?;
@@ -98,17 +142,23 @@ impl<'de> Visitor<'de> for Level {
 mod tests {
     use super::*;
 
+    fn compact(sent: &str) -> Compact {
+        serde_json::from_str(sent).unwrap()
+    }
+
     #[test]
-    fn joins_without_room_to_spare() {
-        for (sent, expected) in [
-            (
-                r#"{"a":1, "metadata":{"b":2,"managedFields":[],"c":3}}"#,
-                r#"{"metadata":{"b":2,"c":3},"a":1}"#,
-            ),
-            (r#"{"metadata":null,"code":410}"#, r#"{"metadata":{},"code":410}"#),
-        ] {
-            let json = serde_json::from_str::<Members<'_>>(sent).unwrap().join().json;
-            assert_eq!((json.as_str(), json.capacity()), (expected, expected.len()));
-        }
+    fn puts_the_metadata_first_and_drops_managed_fields() {
+        let object = compact(r#"{"a":1, "metadata":{"b":"{","managedFields":[],"c":3}}"#);
+        assert_eq!(object.whole(), r#"{"metadata":{"b":"{","c":3},"a":1}"#);
+        assert_eq!(object.metadata(), r#"{"b":"{","c":3}"#);
+        assert_eq!(compact(r#"{"metadata":null,"code":410}"#).whole(), r#"{"metadata":{},"code":410}"#);
+    }
+
+    #[test]
+    fn finds_finalizers_and_status_only_on_their_own_level() {
+        let object = compact(r#"{"status":{"a":1},"metadata":{"finalizers":["f"]}}"#);
+        assert_eq!((object.finalizers(), object.status()), (Some(r#"["f"]"#), Some(r#"{"a":1}"#)));
+        let object = compact(r#"{"finalizers":["f"],"metadata":{"status":1}}"#);
+        assert_eq!((object.finalizers(), object.status()), (None, None));
     }
 }

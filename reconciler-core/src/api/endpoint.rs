@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use futures::FutureExt;
 use http::{Response, StatusCode, header};
 use kube::{
     Client,
@@ -105,23 +107,24 @@ impl Endpoint {
         Ok(Reply { object, pruned })
     }
 
-    async fn send(&self, request: Request) -> kube::Result<Response<String>> {
+    async fn send(&self, request: Request) -> kube::Result<Response<Bytes>> {
         within(DEADLINE, async {
             let (parts, body) = open(&self.client, request).await?.into_parts();
-            let text =
-                String::from_utf8(body.collect_bytes().await?.into()).map_err(kube::Error::FromUtf8)?;
-            Ok(Response::from_parts(parts, text))
+            Ok(Response::from_parts(parts, body.collect_bytes().await?))
         })
         .await
     }
 }
 
-pub(crate) async fn within<T>(
+// No `async fn`, which would hold `request` twice. The size of a pass's future shows in its CPU time.
+pub(crate) fn within<T>(
     deadline: Duration,
     request: impl Future<Output = kube::Result<T>>,
-) -> kube::Result<T> {
-    tokio::time::timeout(deadline, request).await.unwrap_or_else(|_| {
-        Err(kube::Error::Service(format!("no answer from the API server within {deadline:?}").into()))
+) -> impl Future<Output = kube::Result<T>> {
+    tokio::time::timeout(deadline, request).map(move |answer| {
+        answer.unwrap_or_else(|_| {
+            Err(kube::Error::Service(format!("no answer from the API server within {deadline:?}").into()))
+        })
     })
 }
 

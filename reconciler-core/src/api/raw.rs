@@ -1,26 +1,23 @@
 //! An object as the server sent it.
 
-use std::{collections::BTreeMap, fmt, ops::Range};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{Members, Object, ObjectKey, Version, members::Joined};
+use super::{Compact, Object, ObjectKey, Version};
 
 /// Compact JSON without `managedFields`, beside the few fields that routing needs.
 ///
 /// It keeps the fields that the Rust type does not know, and exists whether or not it fits that type.
 pub(crate) struct RawObject {
-    json: Box<str>,
-    metadata: Range<usize>,
-    status: Option<Range<usize>>,
+    json: Compact,
     pub(crate) key: ObjectKey,
     pub(crate) uid: Box<str>,
     pub(crate) version: Version,
     pub(crate) generation: Option<i64>,
     pub(crate) deleting: bool,
-    pub(crate) finalizers: Box<[String]>,
     pub(crate) controller: Option<Box<Owner>>,
 }
 
@@ -37,17 +34,22 @@ pub(crate) struct Owner {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Header {
-    name: String,
-    namespace: Option<String>,
+struct Header<'a> {
+    #[serde(borrow)]
+    name: Text<'a>,
+    #[serde(borrow)]
+    namespace: Option<Text<'a>>,
     #[serde(default)]
     uid: Box<str>,
     resource_version: Version,
     generation: Option<i64>,
-    deletion_timestamp: Option<String>,
-    finalizers: Option<Box<[String]>>,
+    deletion_timestamp: Option<IgnoredAny>,
     owner_references: Option<Vec<Owner>>,
 }
+
+/// A string that is copied only if it has escapes. serde does not borrow a bare `Cow` inside another type.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 type Texts = BTreeMap<String, String>;
 
@@ -61,39 +63,31 @@ pub(crate) struct DecodeError {
 }
 
 impl RawObject {
-    pub(crate) fn parse(text: &str) -> serde_json::Result<Self> {
-        Self::new(&serde_json::from_str(text)?)
+    pub(crate) fn parse(json: impl AsRef<[u8]>) -> serde_json::Result<Self> {
+        Self::new(serde_json::from_slice(json.as_ref())?)
     }
 
-    pub(crate) fn new(members: &Members<'_>) -> serde_json::Result<Self> {
-        let Joined { json, metadata, status } = members.join();
-        let header: Header = serde_json::from_str(&json[metadata.clone()])?;
+    pub(crate) fn new(json: Compact) -> serde_json::Result<Self> {
+        let header: Header<'_> = serde_json::from_str(json.metadata())?;
         let mut owners = header.owner_references.into_iter().flatten();
         Ok(Self {
-            json: json.into(),
-            metadata,
-            status,
-            key: ObjectKey::new(header.namespace.as_deref(), &header.name),
+            key: ObjectKey::new(header.namespace.as_ref().map(|text| &*text.0), &header.name.0),
             uid: header.uid,
             version: header.resource_version,
             generation: header.generation,
             deleting: header.deletion_timestamp.is_some(),
-            finalizers: header.finalizers.unwrap_or_default(),
             controller: owners.find(|owner| owner.controller == Some(true)).map(Box::new),
+            json,
         })
     }
 
     pub(crate) fn decode<K: Object>(&self) -> Result<K, DecodeError> {
-        self.decode_text(&self.json)
+        self.decode_text(self.json.whole())
     }
 
     /// Decodes the object as if `status` were stored.
     pub(crate) fn decode_with_status<K: Object>(&self, status: &Value) -> Result<K, DecodeError> {
-        let json = &self.json;
-        self.decode_text(&match &self.status {
-            Some(range) => format!("{}{status}{}", &json[..range.start], &json[range.end..]),
-            None => format!("{{\"status\":{status},{}", &json[1..]),
-        })
+        self.decode_text(&self.json.with_status(status))
     }
 
     fn decode_text<K: Object>(&self, json: &str) -> Result<K, DecodeError> {
@@ -111,7 +105,7 @@ impl RawObject {
     }
 
     pub(crate) fn to_value(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(&self.json)
+        serde_json::from_str(self.json.whole())
     }
 
     /// `Null` if there is none.
@@ -129,7 +123,12 @@ impl RawObject {
     }
 
     pub(crate) fn has_status(&self) -> bool {
-        self.status.is_some()
+        self.json.status().is_some()
+    }
+
+    pub(crate) fn finalizers(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let names: Vec<Text<'_>> = self.json.finalizers().map(parse_metadata).unwrap_or_default();
+        names.into_iter().map(|name| name.0)
     }
 
     pub(crate) fn matches(&self, selector: &Selector) -> bool {
@@ -141,7 +140,7 @@ impl RawObject {
         struct Metadata {
             labels: Option<Texts>,
         }
-        self.metadata::<Metadata>().labels.unwrap_or_default()
+        parse_metadata::<Metadata>(self.json.metadata()).labels.unwrap_or_default()
     }
 
     pub(crate) fn annotations(&self) -> Texts {
@@ -149,17 +148,17 @@ impl RawObject {
         struct Metadata {
             annotations: Option<Texts>,
         }
-        self.metadata::<Metadata>().annotations.unwrap_or_default()
+        parse_metadata::<Metadata>(self.json.metadata()).annotations.unwrap_or_default()
     }
 
-    /// The server validates metadata. Were it malformed all the same, `decode` would report it.
-    fn metadata<T: Default + serde::de::DeserializeOwned>(&self) -> T {
-        serde_json::from_str(&self.json[self.metadata.clone()]).unwrap_or_default()
+    pub(crate) fn status_text(&self) -> &str {
+        self.json.status().unwrap_or("null")
     }
+}
 
-    fn status_text(&self) -> &str {
-        self.status.clone().map_or("null", |range| &self.json[range])
-    }
+/// The server validates metadata. Were it malformed all the same, `decode` would report it.
+fn parse_metadata<'a, T: Default + Deserialize<'a>>(json: &'a str) -> T {
+    serde_json::from_str(json).unwrap_or_default()
 }
 
 /// Leaves out the content, which may be a Secret's.
@@ -178,7 +177,7 @@ impl RawObject {
     }
 
     pub(crate) fn from_metadata(metadata: &Value) -> std::sync::Arc<Self> {
-        Self::parse(&serde_json::json!({"metadata": metadata}).to_string()).unwrap().into()
+        Self::parse(serde_json::json!({"metadata": metadata}).to_string()).unwrap().into()
     }
 }
 
@@ -196,10 +195,18 @@ mod tests {
             "spec": {"managedFields": "mine", "te\"xt": "{"},
             "status": {"unknown": 1},
         });
-        let raw = RawObject::parse(&sent.to_string()).unwrap();
+        let raw = RawObject::parse(sent.to_string()).unwrap();
         sent["metadata"].as_object_mut().unwrap().remove("managedFields");
         assert_eq!(raw.to_value().unwrap(), sent);
         assert_eq!(raw.status().unwrap(), json!({"unknown": 1}));
+    }
+
+    #[test]
+    fn reads_names_with_escapes() {
+        let metadata = r#"{"name":"a\u003cb","resourceVersion":"1","finalizers":["x\/y","z"]}"#;
+        let raw = RawObject::parse(format!(r#"{{"metadata":{metadata}}}"#)).unwrap();
+        assert_eq!(raw.key.name(), "a<b");
+        assert_eq!(Vec::from_iter(raw.finalizers()), ["x/y", "z"]);
     }
 
     #[test]
@@ -219,7 +226,7 @@ mod tests {
             "spec": {"replicas": "many"},
             "data": "hunter2",
         });
-        let raw = RawObject::parse(&text.to_string()).unwrap();
+        let raw = RawObject::parse(text.to_string()).unwrap();
         let message = raw.decode::<Deployment>().unwrap_err().to_string();
         assert!(message.contains("spec.replicas") && message.contains("many"), "{message}");
         let message = raw.decode::<Secret>().unwrap_err().to_string();

@@ -2,23 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-use super::merge::drop_nulls;
-
-/// The status of a typed object, or `Null`.
-pub(crate) fn status_of(object: &impl Serialize) -> serde_json::Result<Value> {
-    #[derive(Deserialize)]
-    struct Object {
-        #[serde(default)]
-        status: Value,
-    }
-    // Through text, which is cheaper than a tree of the whole object.
-    let Object { mut status } = serde_json::from_str(&serde_json::to_string(object)?)?;
-    drop_nulls(&mut status);
-    Ok(status)
-}
 
 /// Whose value stays where both sides changed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

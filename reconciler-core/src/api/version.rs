@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
+use smol_str::SmolStr;
+
 /// A `resourceVersion`. Those of one kind are ordered as decimals of any length (KEP-5504); an
 /// aggregated API server may use other strings, which are only equal or not.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
-pub(crate) struct Version(Box<str>);
+pub(crate) struct Version(SmolStr);
 
 impl Version {
     pub(crate) fn as_str(&self) -> &str {

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
+use futures::{FutureExt, TryFutureExt};
+
 use super::{Cache, Health, Lookup, Store};
 use crate::api::{Endpoint, ObjectKey, RawObject, Reply, code_of};
 
@@ -46,28 +48,23 @@ impl WriteThrough {
         Ok(fresh)
     }
 
-    pub(crate) async fn write(
-        &self,
-        key: &ObjectKey,
+    pub(crate) fn write<'a>(
+        &'a self,
+        key: &'a ObjectKey,
         request: impl Future<Output = kube::Result<Reply>>,
-    ) -> kube::Result<Reply> {
-        let reply = self.guarded(key, request).await?;
-        self.spread(&reply.object, Store::answered);
-        Ok(reply)
+    ) -> impl Future<Output = kube::Result<Reply>> {
+        self.guarded(key, request).inspect_ok(|reply| self.spread(&reply.object, Store::answered))
     }
 
     /// Runs a write. If it ends without a clear answer or is cancelled, the next read asks the server.
-    pub(crate) async fn guarded<T>(
-        &self,
-        key: &ObjectKey,
+    // No `async fn`, which would hold `request` twice.
+    pub(crate) fn guarded<'a, T>(
+        &'a self,
+        key: &'a ObjectKey,
         request: impl Future<Output = kube::Result<T>>,
-    ) -> kube::Result<T> {
-        let mut doubt = Doubt { through: self, key: Some(key) };
-        let result = request.await;
-        if result.as_ref().err().is_none_or(Self::surely_changed_nothing) {
-            doubt.key = None;
-        }
-        result
+    ) -> impl Future<Output = kube::Result<T>> {
+        let doubt = Doubt { through: self, key: Some(key) };
+        request.inspect(move |result| doubt.settle(result.as_ref().err()))
     }
 
     /// `known` is now `current`, or gone.
@@ -114,6 +111,12 @@ impl WriteThrough {
 struct Doubt<'a> {
     through: &'a WriteThrough,
     key: Option<&'a ObjectKey>,
+}
+
+impl Doubt<'_> {
+    fn settle(mut self, error: Option<&kube::Error>) {
+        self.key.take_if(|_| error.is_none_or(WriteThrough::surely_changed_nothing));
+    }
 }
 
 impl Drop for Doubt<'_> {

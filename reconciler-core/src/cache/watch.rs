@@ -4,10 +4,10 @@
 //! replies are ordered, never lists again if a watch is refused with 410, and reopens a watch that
 //! the server keeps closing without a pause.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::{StreamExt, TryStreamExt};
+use futures::{AsyncBufReadExt, TryStreamExt, future::ready};
 use http_body_util::BodyExt;
 use kube::{
     Client,
@@ -15,15 +15,11 @@ use kube::{
     core::Status,
 };
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::{
-    codec::{FramedRead, LinesCodec},
-    io::StreamReader,
-};
+use tokio::time::{Instant, sleep};
 
 use super::{Cache, Change, Health, Notice};
 use crate::{
-    api::{Members, RawObject, Version, open, retry_after, within},
+    api::{Compact, RawObject, Version, open, retry_after, within},
     clock::Dice,
     outcome::describe,
 };
@@ -40,10 +36,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
-struct Page<'a> {
+struct Page {
     metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<Members<'a>>>,
+    items: Option<Vec<Compact>>,
 }
 
 #[derive(Deserialize)]
@@ -55,11 +50,10 @@ struct Position {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Event {
     #[serde(rename = "type")]
     type_: EventType,
-    #[serde(borrow)]
-    object: Members<'a>,
+    object: Compact,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -163,6 +157,8 @@ impl Cache {
             limit: Some(PAGE_SIZE),
             ..Default::default()
         };
+        // One buffer for all pages: collecting each would hold it twice, and scatter the heap.
+        let mut body = Vec::new();
         self.store().list_began();
         loop {
             let request = if self.scope.kind.metadata_only {
@@ -170,12 +166,19 @@ impl Cache {
             } else {
                 requests.list(&params)
             };
-            let body = within(PAGE_DEADLINE, async {
-                open(client, request).await?.into_body().collect_bytes().await
-            });
-            let body = body.await?;
-            let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
-            for object in page.items.into_iter().flatten().filter_map(|item| self.parse(&item)) {
+            body.clear();
+            within(PAGE_DEADLINE, async {
+                let chunks = open(client, request).await?.into_body().into_data_stream();
+                chunks
+                    .try_for_each(|chunk| {
+                        body.extend_from_slice(&chunk);
+                        ready(Ok(()))
+                    })
+                    .await
+            })
+            .await?;
+            let page: Page = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
+            for object in page.items.into_iter().flatten().filter_map(|item| self.parse(item)) {
                 let changes = self.store().list_showed(object);
                 self.announce(changes);
             }
@@ -216,12 +219,22 @@ impl Cache {
         let body = within(OPEN_DEADLINE, open(client, request)).await?.into_body();
         *opened = Some(Instant::now());
         self.set_health(Health::Synced);
-        let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-        let mut lines = FramedRead::new(bytes, LinesCodec::new());
-        while let Ok(Some(line)) = timeout(LONGEST_SILENCE, lines.next()).await {
-            let line = line.map_err(|error| kube::Error::ReadEvents(io::Error::other(error)))?;
-            match serde_json::from_str(&line) {
-                Ok(event) => self.take(&event, version)?,
+        let mut lines = body.into_data_stream().map_err(io::Error::other).into_async_read();
+        let mut line = Vec::new();
+        let mut silence = pin!(sleep(LONGEST_SILENCE));
+        loop {
+            line.clear();
+            let length = tokio::select! {
+                biased;
+                read = lines.read_until(b'\n', &mut line) => read.map_err(kube::Error::ReadEvents)?,
+                () = &mut silence => 0,
+            };
+            if length == 0 {
+                return Ok(());
+            }
+            silence.as_mut().reset(Instant::now() + LONGEST_SILENCE);
+            match serde_json::from_slice(&line) {
+                Ok(event) => self.take(event, version)?,
                 // The connection ended in mid-line.
                 Err(error) if error.is_eof() => {}
                 Err(error) => return Err(kube::Error::SerdeError(error)),
@@ -229,18 +242,17 @@ impl Cache {
             // A burst is already in memory, so nothing else would let the other tasks run.
             tokio::task::coop::consume_budget().await;
         }
-        Ok(())
     }
 
-    fn take(&self, event: &Event<'_>, version: &mut Version) -> kube::Result<()> {
+    fn take(&self, event: Event, version: &mut Version) -> kube::Result<()> {
         match event.type_ {
             EventType::Error => {
-                let status = serde_json::from_str(&event.object.join().json);
+                let status = serde_json::from_str(event.object.whole());
                 return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api));
             }
             EventType::Bookmark => {
-                let text = event.object.join().json;
-                let bookmark: Page<'_> = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
+                let bookmark: Page =
+                    serde_json::from_str(event.object.whole()).map_err(kube::Error::SerdeError)?;
                 let reached = bookmark.metadata.resource_version;
                 if reached < *version {
                     let status = Status::failure("the server went back to an older version", "Expired");
@@ -250,7 +262,7 @@ impl Cache {
                 *version = reached;
             }
             EventType::Added | EventType::Modified | EventType::Deleted => {
-                if let Some(object) = self.parse(&event.object) {
+                if let Some(object) = self.parse(event.object) {
                     *version = object.version.clone();
                     let change = self.store().watch_showed(object, event.type_ == EventType::Deleted);
                     self.announce([change]);
@@ -260,7 +272,7 @@ impl Cache {
         Ok(())
     }
 
-    fn parse(&self, object: &Members<'_>) -> Option<Arc<RawObject>> {
+    fn parse(&self, object: Compact) -> Option<Arc<RawObject>> {
         RawObject::new(object)
             .inspect_err(|error| tracing::error!(kind = %self.scope.kind, %error, "skipped an object with broken metadata"))
             .ok()

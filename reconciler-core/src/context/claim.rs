@@ -56,7 +56,7 @@ impl Claim {
     }
 
     pub(crate) fn is_last_on(&self, object: &RawObject) -> bool {
-        object.finalizers.iter().all(|name| self.is_ours(name))
+        object.finalizers().all(|name| self.is_ours(&name))
     }
 
     /// What must be stored before `reconcile_kind` may run on a live object.
@@ -72,18 +72,22 @@ impl Claim {
     /// Adds the finalizer, or takes it over from another class.
     pub(crate) fn add(&self, object: &RawObject) -> Option<FinalizerPatch> {
         let finalizer = self.finalizer.as_ref()?;
-        let missing = !object.finalizers.contains(finalizer);
+        let missing = object.finalizers().all(|name| name != *finalizer);
         let unsigned =
             self.class.as_ref().filter(|class| object.annotations().get(finalizer) != Some(&class.value));
         (missing || unsigned.is_some()).then(|| FinalizerPatch {
-            finalizers: object.finalizers.iter().chain(missing.then_some(finalizer)).cloned().collect(),
+            finalizers: object
+                .finalizers()
+                .map(String::from)
+                .chain(missing.then(|| finalizer.clone()))
+                .collect(),
             annotations: unsigned.map(|class| json!({finalizer: class.value})),
         })
     }
 
     pub(crate) fn release(&self, object: &RawObject) -> Option<FinalizerPatch> {
         self.holds(object).then(|| FinalizerPatch {
-            finalizers: object.finalizers.iter().filter(|name| !self.is_ours(name)).cloned().collect(),
+            finalizers: object.finalizers().filter(|name| !self.is_ours(name)).map(String::from).collect(),
             annotations: self
                 .class
                 .as_ref()
@@ -93,7 +97,7 @@ impl Claim {
     }
 
     fn is_named_on(&self, object: &RawObject) -> bool {
-        object.finalizers.iter().any(|name| self.is_ours(name))
+        object.finalizers().any(|name| self.is_ours(&name))
     }
 
     fn is_ours(&self, name: &str) -> bool {

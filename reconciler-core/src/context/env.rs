@@ -1,6 +1,6 @@
 //! What all passes of one controller share.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -41,9 +41,9 @@ impl Env {
         &self.primary.endpoint.kind
     }
 
-    pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: &str) {
+    pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: impl Display) {
         if let Some(recorder) = &self.recorder {
-            recorder.record(object, type_, reason, note);
+            recorder.record(object, type_, reason, &note.to_string());
         }
     }
 

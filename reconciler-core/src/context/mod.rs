@@ -32,9 +32,8 @@ pub(crate) use self::{
 use crate::{
     Failure,
     api::{
-        EventType, Object, RawObject, Winner,
+        EventType, Object, RawObject, TypedStatus, Winner,
         merge::{diff, drop_nulls},
-        status_of,
     },
     conditions::{Lifecycle, Snapshot},
 };
@@ -67,9 +66,10 @@ impl<K: Object> Context<K> {
         object: &K,
         conditions: Option<Lifecycle<K>>,
     ) -> serde_json::Result<Self> {
-        let status = if env.status == StatusWrites::Never { Value::Null } else { status_of(object)? };
+        let status =
+            if env.status == StatusWrites::Never { TypedStatus::default() } else { TypedStatus::of(object)? };
         Ok(Self {
-            writer: Writer::new(env.clone(), subject.clone(), status)?.into(),
+            writer: Writer::new(env.clone(), subject.clone(), status).into(),
             env,
             subject,
             vanished: false,
@@ -130,13 +130,14 @@ impl<K: Object> Context<K> {
     /// schema could have pruned. On failure `edit` is undone, so that no later write carries it.
     pub async fn save_intent(&self, object: &mut K, edit: impl FnOnce(&mut K)) -> Result<(), Failure> {
         self.require_status()?;
-        let before = self.stamped_status(object)?;
+        let before = self.stamped_status(object)?.to_value()?;
         let mut edited = object.clone();
         edit(&mut edited);
-        let after = self.stamped_status(&mut edited)?;
-        let intent = diff(&before, &after).unwrap_or_else(|| after.clone());
+        let status = self.stamped_status(&mut edited)?;
+        let after = status.to_value()?;
+        let intent = diff(&before, &after).unwrap_or(after);
         let mut writer = self.writer.lock().await;
-        match writer.write_intent(after, &intent).await {
+        match writer.write_intent(status, &intent).await {
             Err(WriteError::Gone) if self.vanished => {}
             result => result.map_err(status_failure)?,
         }
@@ -222,14 +223,14 @@ impl<K: Object> Context<K> {
     }
 
     /// The status as it would be written now.
-    pub(crate) fn stamped_status(&self, object: &mut K) -> serde_json::Result<Value> {
+    pub(crate) fn stamped_status(&self, object: &mut K) -> serde_json::Result<TypedStatus> {
         if self.env.status == StatusWrites::Never {
-            return Ok(Value::Null);
+            return Ok(TypedStatus::default());
         }
         if let Some((lifecycle, stored)) = &self.conditions {
             lifecycle.stamp(object, &stored.lock(), self.now());
         }
-        status_of(object)
+        TypedStatus::of(object)
     }
 
     fn status_stored(&self, object: &mut K, writer: &Writer) {

@@ -55,19 +55,11 @@ impl<K: Object> Context<K> {
     /// As [`get`](Self::get), for the objects that match `selector`, in the order of their keys. The
     /// hook of a cluster-scoped object gets those of all namespaces that are declared.
     pub async fn list<T: Object>(&self, selector: &Selector) -> Result<Vec<T>, Failure> {
-        self.matching(self.subject.key.namespace(), selector).await
+        self.list_in(self.subject.key.namespace(), selector).await
     }
 
     /// As [`list`](Self::list), in another namespace, or with `None` in all that are declared.
     pub async fn list_in<T: Object>(
-        &self,
-        namespace: Option<&str>,
-        selector: &Selector,
-    ) -> Result<Vec<T>, Failure> {
-        self.matching(namespace, selector).await
-    }
-
-    async fn matching<T: Object>(
         &self,
         namespace: Option<&str>,
         selector: &Selector,

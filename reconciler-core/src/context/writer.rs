@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Env, FinalizerPatch, StatusWrites};
 use crate::{
     api::{
-        EventType, Part, RawObject, StatusChange, Version, Winner, code_of,
+        EventType, Part, RawObject, StatusChange, TypedStatus, Version, Winner, code_of,
         merge::{contains, diff},
     },
     cache::WriteThrough,
@@ -74,8 +74,7 @@ pub(crate) struct Writer {
     env: Arc<Env>,
     /// What the server has, as far as we know. The hook's object is kept apart from it.
     stored: Arc<RawObject>,
-    /// The status that the hook's changes are measured against: as stored, and through the Rust type.
-    base: (Value, Value),
+    base: Base,
     gone: bool,
     /// The last write had no clear answer.
     unsure: bool,
@@ -84,14 +83,28 @@ pub(crate) struct Writer {
     written: Vec<Version>,
 }
 
+/// The status that the hook's changes are measured against.
+struct Base {
+    /// JSON, as the server has it.
+    stored: String,
+    typed: TypedStatus,
+}
+
+impl Base {
+    fn of(object: &RawObject, typed: TypedStatus) -> Self {
+        Self { stored: object.status_text().to_owned(), typed }
+    }
+
+    fn change_to(&self, status: &TypedStatus) -> serde_json::Result<StatusChange> {
+        let stored = serde_json::from_str(&self.stored)?;
+        Ok(StatusChange { stored, before: self.typed.to_value()?, after: status.to_value()? })
+    }
+}
+
 impl Writer {
-    pub(crate) fn new(
-        env: Arc<Env>,
-        stored: Arc<RawObject>,
-        typed_status: Value,
-    ) -> serde_json::Result<Self> {
-        let base = (stored.status()?, typed_status);
-        Ok(Self { env, stored, base, gone: false, unsure: false, overtaken: false, written: Vec::new() })
+    pub(crate) fn new(env: Arc<Env>, stored: Arc<RawObject>, status: TypedStatus) -> Self {
+        let base = Base::of(&stored, status);
+        Self { env, stored, base, gone: false, unsure: false, overtaken: false, written: Vec::new() }
     }
 
     pub(crate) fn stored(&self) -> &Arc<RawObject> {
@@ -116,9 +129,11 @@ impl Writer {
     }
 
     /// What remains to be written for the object to have `status`.
-    pub(crate) fn pending(&self, status: Value) -> Option<StatusChange> {
-        let change = StatusChange { stored: self.base.0.clone(), before: self.base.1.clone(), after: status };
-        (self.env.status != StatusWrites::Never && !change.is_empty()).then_some(change)
+    pub(crate) fn pending(&self, status: &TypedStatus) -> serde_json::Result<Option<StatusChange>> {
+        if self.env.status == StatusWrites::Never || *status == self.base.typed {
+            return Ok(None);
+        }
+        Ok(Some(self.base.change_to(status)?).filter(|change| !change.is_empty()))
     }
 
     /// Sends the patch that `decide` wants for the stored object, and returns the list that was sent.
@@ -135,8 +150,13 @@ impl Writer {
             self.gone = true;
             self.env.primary.answered(&before, None);
         }
-        let note = format!("Updated {:?} finalizers", before.key.name());
-        self.env.record(&before, EventType::Normal, "FinalizerUpdate", &note);
+        let name = before.key.name();
+        self.env.record(
+            &before,
+            EventType::Normal,
+            "FinalizerUpdate",
+            format_args!("Updated {name:?} finalizers"),
+        );
         Ok(Some(patch.finalizers))
     }
 
@@ -151,34 +171,51 @@ impl Writer {
     }
 
     /// Stores the changes that lead to `status`, on top of what others have written meanwhile.
-    pub(crate) async fn write_status(&mut self, status: Value, winner: Winner) -> Result<(), WriteError> {
-        let Some(change) = self.pending(status) else { return Ok(()) };
+    pub(crate) async fn write_status(
+        &mut self,
+        status: TypedStatus,
+        winner: Winner,
+    ) -> Result<(), WriteError> {
+        let Some(change) = self.pending(&status)? else { return Ok(()) };
         let mut attempts = 1;
-        let met = loop {
+        let met_their_change = loop {
             self.make_sure().await?;
-            let theirs = self.stored.status()?;
-            let Some(patch) = diff(&theirs, &change.onto(&theirs, winner)) else { break theirs };
-            match self.send(Part::Status, json!({"status": patch})).await {
+            let is_as_before = self.stored.status_text() == self.base.stored;
+            let fresh = (!is_as_before).then(|| self.stored.status()).transpose()?;
+            let theirs = fresh.as_ref().unwrap_or(&change.stored);
+            let met = !is_as_before && *theirs != change.stored;
+            let Some(patch) = diff(theirs, &change.onto(theirs, winner)) else { break met };
+            match self.send_status(patch).await {
                 Err(WriteError::Conflict(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
-                result => break result.map(|()| theirs)?,
+                result => break result.map(|()| met)?,
             }
         };
         // What others wrote stays their change, should the hook touch it later in this pass.
-        let stored =
-            if met == change.stored { self.stored.status()? } else { change.onto(&change.stored, winner) };
-        self.base = (stored, change.after);
+        self.base = match met_their_change {
+            true => Base { stored: change.onto(&change.stored, winner).to_string(), typed: status },
+            false => Base::of(&self.stored, status),
+        };
         Ok(())
     }
 
     /// Stores `status` only on the very object that the hook saw, and only succeeds if the reply
     /// contains `intent`.
-    pub(crate) async fn write_intent(&mut self, status: Value, intent: &Value) -> Result<(), WriteError> {
+    pub(crate) async fn write_intent(
+        &mut self,
+        status: TypedStatus,
+        intent: &Value,
+    ) -> Result<(), WriteError> {
         self.make_sure_unchanged().await?;
-        let change = StatusChange { stored: self.base.0.clone(), before: self.base.1.clone(), after: status };
+        let change = self.base.change_to(&status)?;
         let patch = diff(&change.stored, &change.onto(&change.stored, Winner::Ours));
-        self.send(Part::Status, json!({"status": patch.unwrap_or_else(|| json!({}))})).await?;
-        self.base = (self.stored.status()?, change.after);
-        if contains(&self.base.0, intent) { Ok(()) } else { Err(WriteError::NotKept) }
+        self.send_status(patch.unwrap_or_else(|| json!({}))).await?;
+        self.base = Base::of(&self.stored, status);
+        if contains(&self.stored.status()?, intent) { Ok(()) } else { Err(WriteError::NotKept) }
+    }
+
+    async fn send_status(&mut self, patch: Value) -> Result<(), WriteError> {
+        // `json!` would copy the patch.
+        self.send(Part::Status, Value::from_iter([("status", patch)])).await
     }
 
     async fn send(&mut self, part: Part, mut patch: Value) -> Result<(), WriteError> {

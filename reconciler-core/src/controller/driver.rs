@@ -1,6 +1,12 @@
 //! The loop of one controller. It alone touches the queue, so nothing in it needs a lock.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::select_all};
 use tokio::{
@@ -34,23 +40,20 @@ pub(crate) struct Driver {
     leadership: Leadership,
     meter: Arc<dyn Meter>,
     queue: Queue,
-    keys: BTreeMap<ObjectKey, KeyState>,
+    /// The one map with an entry for every object; the others have few. No order is taken from it.
+    known: HashMap<ObjectKey, Known>,
+    /// How many passes in a row have backed off.
+    failures: BTreeMap<ObjectKey, u32>,
+    /// A running pass takes what is here; deletions that are seen meanwhile start a new one.
+    memories: BTreeMap<ObjectKey, Memory>,
+    /// For each running pass, the changes that came meanwhile. An echo can come before its reply.
+    unjudged: BTreeMap<ObjectKey, Vec<Wake>>,
     passes: JoinSet<Ended>,
-}
-
-#[derive(Default)]
-struct KeyState {
-    known: Known,
-    failures: u32,
-    /// The running pass takes what is here; deletions that are seen meanwhile start a new one.
-    memory: Option<Box<Memory>>,
-    /// While a pass runs: the changes that came meanwhile. An echo can come before its reply.
-    unjudged: Option<Vec<Wake>>,
 }
 
 struct Ended {
     key: ObjectKey,
-    memory: Box<Memory>,
+    memory: Memory,
     /// `None` if the pass was cancelled by the loss of its bucket.
     report: Option<Report>,
     started: Instant,
@@ -63,7 +66,10 @@ impl Driver {
             leadership,
             meter,
             queue: Queue::default(),
-            keys: BTreeMap::new(),
+            known: HashMap::new(),
+            failures: BTreeMap::new(),
+            memories: BTreeMap::new(),
+            unjudged: BTreeMap::new(),
             passes: JoinSet::new(),
         }
     }
@@ -76,20 +82,25 @@ impl Driver {
         let mut terms: Vec<_> = buckets.borrow_and_update().iter().map(Bucket::term).collect();
         let mut resync = self.next_resync();
         let mut batch = Vec::new();
+        // These outlive each turn, because making them anew takes a lock.
+        let (mut stopped, mut alarm) = (pin!(stop.cancelled()), pin!(sleep_until(resync)));
         self.take_on(|_| true);
         while !stop.is_cancelled() {
             self.start_passes();
             let wake_at = self.queue.next_timer().map_or(resync, |timer| timer.min(resync));
+            if wake_at != alarm.deadline() {
+                alarm.as_mut().reset(wake_at);
+            }
             tokio::select! {
                 biased;
-                () = stop.cancelled() => {}
+                () = &mut stopped => {}
                 Some(ended) = self.passes.join_next() => self.end_pass(ended),
                 Ok(()) = buckets.changed() => {
                     let before = mem::replace(&mut terms, buckets.borrow_and_update().iter().map(Bucket::term).collect());
                     let gained = |bucket: usize| terms[bucket].is_some() && terms[bucket] != before[bucket];
                     self.take_on(|key| gained(bucket_of(key, terms.len())));
                 }
-                () = sleep_until(wake_at) => {}
+                () = &mut alarm => {}
                 1.. = notices.recv_many(&mut batch, BATCH) => {}
                 Some(trigger) = triggers.next() => match trigger {
                     Trigger::Key(key) => self.push(key, Lane::Change),
@@ -138,11 +149,14 @@ impl Driver {
 
     /// Queues the objects that become ours: at the start, or with a bucket.
     fn take_on(&mut self, wanted: impl Fn(&ObjectKey) -> bool) {
-        let mut objects = self.cached();
-        objects.retain(|object| wanted(&object.key));
+        let objects = self.cached().into_iter().filter(|object| wanted(&object.key));
         // Those that bear no trace of a pass may be new. On some kinds none ever does.
-        objects.sort_by_key(|object| object.has_status() || !object.finalizers.is_empty());
-        objects.iter().for_each(|object| self.push(object.key.clone(), lane_at_start(object)));
+        let (traced, untraced): (Vec<_>, Vec<_>) =
+            objects.partition(|object| object.has_status() || object.finalizers().next().is_some());
+        untraced
+            .iter()
+            .chain(&traced)
+            .for_each(|object| self.push(object.key.clone(), lane_at_start(object)));
     }
 
     fn push(&mut self, key: ObjectKey, lane: Lane) {
@@ -156,7 +170,7 @@ impl Driver {
         match (source, notice) {
             (None, Notice::Changed(Change { object, deleted: true, listed, .. })) => {
                 let key = object.key.clone();
-                let memory = self.keys.entry(key.clone()).or_default().memory.get_or_insert_default();
+                let memory = self.memories.entry(key.clone()).or_default();
                 memory.departed.push_back(Departed { last_seen: object, witnessed: !listed });
                 self.push(key, Lane::Change);
             }
@@ -181,13 +195,11 @@ impl Driver {
     }
 
     fn wake(&mut self, key: ObjectKey, wake: Wake) {
-        if let Some(state) = self.keys.get_mut(&key) {
-            if let Some(unjudged) = &mut state.unjudged {
-                return unjudged.push(wake);
-            }
-            if !state.known.is_news(&wake) {
-                return;
-            }
+        if let Some(unjudged) = self.unjudged.get_mut(&key) {
+            return unjudged.push(wake);
+        }
+        if self.known.get_mut(&key).is_some_and(|known| !known.is_news(&wake)) {
+            return;
         }
         match wake.debounce {
             Some(delay) => self.queue.push_at(key, after(delay)),
@@ -204,9 +216,8 @@ impl Driver {
             && let Some((key, ready_since)) = self.queue.pop()
         {
             self.meter.pass_started(started.duration_since(ready_since));
-            let state = self.keys.entry(key.clone()).or_default();
-            state.unjudged = Some(Vec::new());
-            let mut memory = state.memory.take().unwrap_or_default();
+            self.unjudged.insert(key.clone(), Vec::new());
+            let mut memory = self.memories.remove(&key).unwrap_or_default();
             let (pass, permit) = (self.controller.pass.clone(), self.leadership.admit(&key));
             self.passes.spawn(async move {
                 let signals = permit.as_ref().map(|permit| (permit.interrupted.clone(), permit.lost.clone()));
@@ -230,29 +241,31 @@ impl Driver {
         env.tracker.lock().end_pass(&key);
         let report = report.unwrap_or_default();
         self.meter.pass_ended(PassResult::of(&report), started.elapsed());
-        if report.panicked {
+        if report.panicked() {
             self.meter.panicked();
         }
 
-        let state = self.keys.entry(key.clone()).or_default();
-        memory.departed.extend(state.memory.take().into_iter().flat_map(|meanwhile| meanwhile.departed));
-        state.memory = memory.tidy().then_some(memory);
-        let backoff = if report.backs_off() {
-            dice.jitter(settings.backoff.after(state.failures))
-        } else {
-            Duration::ZERO
-        };
-        let delay = report.next_pass_in(backoff);
-        if report.backs_off() {
-            state.failures = state.failures.saturating_add(1);
-        } else if delay.is_none() || report.failures().next().is_none() {
-            state.failures = 0;
+        memory
+            .departed
+            .extend(self.memories.remove(&key).into_iter().flat_map(|meanwhile| meanwhile.departed));
+        let remembers = memory.tidy();
+        if remembers {
+            self.memories.insert(key.clone(), memory);
         }
-        let forget = report.seen.is_none() && delay.is_none() && state.memory.is_none();
-        state.known.learn(report.seen, report.echoes);
-        let unjudged = state.unjudged.take().unwrap_or_default();
-        if forget {
-            self.keys.remove(&key);
+        let mut backoff = Duration::ZERO;
+        if report.backs_off() {
+            let failures = self.failures.entry(key.clone()).or_default();
+            backoff = dice.jitter(settings.backoff.after(*failures));
+            *failures = failures.saturating_add(1);
+        }
+        let delay = report.next_pass_in(backoff);
+        if delay.is_none() || report.failures().next().is_none() {
+            self.failures.remove(&key);
+        }
+        if report.seen.is_none() && delay.is_none() && !remembers {
+            self.known.remove(&key);
+        } else {
+            self.known.entry(key.clone()).or_default().learn(report.seen, report.echoes);
         }
 
         if let Some(delay) = delay {
@@ -262,6 +275,7 @@ impl Driver {
         if report.overtaken {
             self.push(key.clone(), Lane::Change);
         }
+        let unjudged = self.unjudged.remove(&key).unwrap_or_default();
         unjudged.into_iter().for_each(|wake| self.wake(key.clone(), wake));
         if self.queue.done(&key, Instant::now()) {
             self.meter.queued();
@@ -273,8 +287,8 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         let env = &self.controller.env;
-        for (key, state) in &self.keys {
-            if let Some(debt) = state.memory.as_ref().and_then(|memory| memory.debt(&env.claim)) {
+        for (key, memory) in &self.memories {
+            if let Some(debt) = memory.debt(&env.claim) {
                 tracing::warn!(kind = env.kind().name(), %key, "stopped with {debt}");
             }
         }

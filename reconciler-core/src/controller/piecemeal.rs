@@ -49,7 +49,7 @@ impl<K: Object> Controller<K> {
         Ok(move |object: Arc<K>, _: Arc<C>| {
             let (env, pass, memories) = (env.clone(), pass.clone(), memories.clone());
             async move {
-                let given = serde_json::to_string(&*object).and_then(|text| RawObject::parse(&text));
+                let given = serde_json::to_string(&*object).and_then(RawObject::parse);
                 let given = Arc::new(given.map_err(|error| Error::Pass(error.into()))?);
                 let key = given.key.clone();
                 let job = Job { key, given: Some(given), leading: true, interrupted: Default::default() };

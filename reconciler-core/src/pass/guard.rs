@@ -20,10 +20,14 @@ impl Panicked {
 }
 
 /// Turns a panic into a failure.
-pub(crate) async fn catching<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+// No `async fn`, which would hold `work` twice.
+pub(crate) fn catching<T>(
+    work: impl Future<Output = Result<T, Failure>>,
+) -> impl Future<Output = Result<T, Failure>> {
     // A half-changed status is what we want: it holds all that the hook had learned.
-    let caught = AssertUnwindSafe(work).catch_unwind().await;
-    caught.unwrap_or_else(|payload| Err(Failure::from(Panicked::new(&*payload)).reason("Panicked")))
+    AssertUnwindSafe(work).catch_unwind().map(|caught| {
+        caught.unwrap_or_else(|payload| Err(Failure::from(Panicked::new(&*payload)).reason("Panicked")))
+    })
 }
 
 pub(super) async fn guarded<T>(

@@ -76,8 +76,6 @@ impl<K: Object> AnyPass for Pass<K> {
                 self.log(&failure);
                 report.outcome = Err(failure);
             }
-            let panicked = report.failures().any(|failure| failure.downcast_ref::<Panicked>().is_some());
-            report.panicked = panicked;
             Span::current().record("outcome", report.summary());
             tracing::debug!("the pass has ended");
             report
@@ -148,8 +146,11 @@ impl<K: Object> Pass<K> {
         if !self.is_selected(stored) {
             return Ok(None);
         }
-        Ok(Some(self.decode(stored)?)
-            .filter(|object| self.behaviour.filters.iter().all(|filter| filter(object))))
+        Ok(Some(self.decode(stored)?).filter(|object| self.passes_filters(object)))
+    }
+
+    fn passes_filters(&self, object: &K) -> bool {
+        self.behaviour.filters.iter().all(|filter| filter(object))
     }
 
     fn is_selected(&self, stored: &RawObject) -> bool {
@@ -158,7 +159,7 @@ impl<K: Object> Pass<K> {
 
     fn decode(&self, stored: &RawObject) -> Result<K, Failure> {
         decode(stored).inspect_err(|failure| {
-            self.env.record(stored, EventType::Warning, failure.shown_reason(), &failure.to_string());
+            self.env.record(stored, EventType::Warning, failure.shown_reason(), failure);
         })
     }
 
@@ -168,7 +169,7 @@ impl<K: Object> Pass<K> {
         }
         // The event about a misfit is the leader's to record.
         let object = decode(stored)?;
-        if !self.behaviour.filters.iter().all(|filter| filter(&object)) {
+        if !self.passes_filters(&object) {
             return Ok(());
         }
         guarded(

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use kube::core::Status;
 
+use super::Panicked;
 use crate::{
     Failure, Outcome,
     api::{Version, retry_after},
@@ -18,7 +19,6 @@ pub(crate) struct Report {
     pub(crate) write: Option<Failure>,
     /// Someone else changed the object in mid-pass, so another pass must follow at once.
     pub(crate) overtaken: bool,
-    pub(crate) panicked: bool,
     /// No change up to this version needs another pass. `None` if there was no object.
     pub(crate) seen: Option<Version>,
     pub(crate) echoes: Vec<Echo>,
@@ -26,20 +26,17 @@ pub(crate) struct Report {
 
 impl Default for Report {
     fn default() -> Self {
-        Self {
-            outcome: Ok(Outcome::Done),
-            write: None,
-            overtaken: false,
-            panicked: false,
-            seen: None,
-            echoes: Vec::new(),
-        }
+        Self { outcome: Ok(Outcome::Done), write: None, overtaken: false, seen: None, echoes: Vec::new() }
     }
 }
 
 impl Report {
     pub(crate) fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.outcome.as_ref().err().into_iter().chain(&self.write)
+    }
+
+    pub(crate) fn panicked(&self) -> bool {
+        self.failures().any(|failure| failure.downcast_ref::<Panicked>().is_some())
     }
 
     pub(crate) fn backs_off(&self) -> bool {

@@ -178,7 +178,8 @@ impl<'a, K: Object> Visit<'a, K> {
         let keep = self.refused.as_ref().is_none_or(|error| error.is_about_set_up() && !self.notes.finalized);
         // A status that cannot be serialized is reported by the attempt to write it.
         let status = self.ctx.stamped_status(&mut self.object).ok().filter(|_| keep);
-        self.notes.unwritten = status.and_then(|status| self.ctx.writer.get_mut().pending(status));
+        self.notes.unwritten =
+            status.and_then(|status| self.ctx.writer.get_mut().pending(&status).ok().flatten());
     }
 
     /// Logs a failure and records its event. One that comes of the object's being gone is none.
@@ -189,7 +190,7 @@ impl<'a, K: Object> Visit<'a, K> {
         self.pass.log(failure);
         if !failure.is_waiting() && !failure.is_conflict() {
             let stored = self.stored();
-            self.pass.env.record(&stored, EventType::Warning, failure.shown_reason(), &failure.to_string());
+            self.pass.env.record(&stored, EventType::Warning, failure.shown_reason(), failure);
         }
     }
 

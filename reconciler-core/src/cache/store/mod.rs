@@ -247,7 +247,13 @@ impl Store {
     }
 
     fn replace(&mut self, key: &ObjectKey, object: Option<Arc<RawObject>>) -> Option<Arc<RawObject>> {
-        let previous = self.watched.remove(key).map(|entry| entry.value);
+        let controller = object.as_ref().and_then(|object| object.controller.as_ref());
+        let controller = controller.map(|owner| Box::from(owner.uid.as_str()));
+        let previous = match object {
+            Some(value) => self.watched.insert(key.clone(), Dated { value, list: self.lists_begun }),
+            None => self.watched.remove(key),
+        };
+        let previous = previous.map(|entry| entry.value);
         if let Some(owner) = previous.as_ref().and_then(|previous| previous.controller.as_ref())
             && let Some(keys) = self.controlled.get_mut(owner.uid.as_str())
             && keys.remove(key)
@@ -255,11 +261,8 @@ impl Store {
         {
             self.controlled.remove(owner.uid.as_str());
         }
-        if let Some(value) = object {
-            if let Some(owner) = &value.controller {
-                self.controlled.entry(owner.uid.as_str().into()).or_default().insert(key.clone());
-            }
-            self.watched.insert(key.clone(), Dated { value, list: self.lists_begun });
+        if let Some(uid) = controller {
+            self.controlled.entry(uid).or_default().insert(key.clone());
         }
         previous
     }
