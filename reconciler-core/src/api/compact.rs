@@ -4,25 +4,31 @@ use std::{fmt, ops::Range};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
+    de::{IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
-/// The metadata comes first, whatever order the server chose.
-const START: &str = "{\"metadata\":";
+const METADATA: &str = "{\"metadata\":";
+const STATUS: &str = ",\"status\":";
 
 /// The JSON of an object without `managedFields`. It is read only from JSON that is in memory.
+///
+/// Each write changes the size of metadata or status. The rest is mostly larger, and is kept apart so that it
+/// fits where its last version was: in one piece, a wave of new objects leaves a fifth of the heap in holes.
 pub(crate) struct Compact {
-    json: Box<str>,
+    /// `{"metadata":{..}`, and `,"status":..` if there is one.
+    head: Box<str>,
+    /// `,"spec":..` and all other members.
+    tail: Box<str>,
     metadata_end: usize,
-    // Each is empty if there is no such member.
+    /// In `head`. Empty if there is no such member.
     finalizers: Range<usize>,
-    status: Range<usize>,
 }
 
 /// The members of an object and of its metadata, unparsed and in order.
 struct Members<'a> {
     metadata: Vec<Member<'a>>,
+    status: Option<&'a str>,
     others: Vec<Member<'a>>,
 }
 
@@ -30,67 +36,52 @@ struct Members<'a> {
 type Member<'a> = (&'a str, &'a str);
 
 impl Compact {
-    pub(crate) fn whole(&self) -> &str {
-        &self.json
-    }
-
-    pub(super) fn metadata(&self) -> &str {
-        &self.json[START.len()..self.metadata_end]
-    }
-
-    pub(super) fn finalizers(&self) -> Option<&str> {
-        self.part(&self.finalizers)
-    }
-
-    pub(super) fn status(&self) -> Option<&str> {
-        self.part(&self.status)
+    pub(crate) fn whole(&self) -> String {
+        [&self.head, &self.tail, "}"].concat()
     }
 
     /// The whole, with `status` in the place of its own.
-    pub(super) fn with_status(&self, status: &impl fmt::Display) -> String {
-        let json = &self.json;
-        match self.status() {
-            Some(_) => format!("{}{status}{}", &json[..self.status.start], &json[self.status.end..]),
-            None => format!("{{\"status\":{status},{}", &json[1..]),
+    pub(super) fn with_status(&self, status: &str) -> String {
+        [&self.head[..self.metadata_end], STATUS, status, &self.tail, "}"].concat()
+    }
+
+    pub(super) fn metadata(&self) -> &str {
+        &self.head[METADATA.len()..self.metadata_end]
+    }
+
+    pub(super) fn finalizers(&self) -> Option<&str> {
+        Some(&self.head[self.finalizers.clone()]).filter(|list| !list.is_empty())
+    }
+
+    pub(super) fn status(&self) -> Option<&str> {
+        self.head[self.metadata_end..].strip_prefix(STATUS)
+    }
+
+    fn join(Members { metadata, status, others }: &Members<'_>) -> Self {
+        // The sizes are exact, because the cache keeps these very allocations.
+        let metadata_end = METADATA.len() + "{}".len() + size(metadata).saturating_sub(",".len());
+        let mut head =
+            String::with_capacity(metadata_end + status.map_or(0, |json| STATUS.len() + json.len()));
+        let mut finalizers = 0..0;
+        head.extend([METADATA, "{"]);
+        for (index, (name, value)) in metadata.iter().enumerate() {
+            head.extend([if index == 0 { "" } else { "," }, name, ":", value]);
+            if *name == "\"finalizers\"" {
+                finalizers = head.len() - value.len()..head.len();
+            }
         }
-    }
+        head.push('}');
+        head.extend(status.iter().flat_map(|json| [STATUS, json]));
 
-    fn part(&self, range: &Range<usize>) -> Option<&str> {
-        Some(&self.json[range.clone()]).filter(|part| !part.is_empty())
-    }
-
-    fn join(Members { metadata, others }: &Members<'_>) -> Self {
-        // Exact, because the cache keeps this very allocation.
-        let all = metadata.iter().chain(others);
-        let members: usize = all.map(|(name, value)| name.len() + value.len() + ":,".len()).sum();
-        let mut json =
-            String::with_capacity(START.len() + members + "{}".len() + usize::from(metadata.is_empty()));
-        json.extend([START, "{"]);
-        let finalizers = append(&mut json, metadata, "\"finalizers\"");
-        json.push('}');
-        let metadata_end = json.len();
-        let status = append(&mut json, others, "\"status\"");
-        json.push('}');
-        debug_assert_eq!(json.len(), json.capacity());
-        Self { json: json.into(), metadata_end, finalizers, status }
+        let mut tail = String::with_capacity(size(others));
+        tail.extend(others.iter().flat_map(|(name, value)| [",", name, ":", value]));
+        Self { head: head.into(), tail: tail.into(), metadata_end, finalizers }
     }
 }
 
-/// Adds `members` to the object that is open in `json`, and tells where the value of `wanted` went.
-fn append(json: &mut String, members: &[Member<'_>], wanted: &str) -> Range<usize> {
-    let mut place = 0..0;
-    for (name, value) in members {
-        if !json.ends_with('{') {
-            json.push(',');
-        }
-        json.push_str(name);
-        json.push(':');
-        json.push_str(value);
-        if *name == wanted {
-            place = json.len() - value.len()..json.len();
-        }
-    }
-    place
+/// With a comma before each.
+fn size(members: &[Member<'_>]) -> usize {
+    members.iter().map(|(name, value)| name.len() + value.len() + ",:".len()).sum()
 }
 
 impl<'de> Deserialize<'de> for Compact {
@@ -99,7 +90,7 @@ impl<'de> Deserialize<'de> for Compact {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Level {
     Object,
     Metadata,
@@ -122,16 +113,16 @@ impl<'de> Visitor<'de> for Level {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
         // Room for every field of `ObjectMeta`.
-        let mut members = Members { metadata: Vec::new(), others: Vec::with_capacity(16) };
+        let mut members = Members { metadata: Vec::new(), status: None, others: Vec::with_capacity(16) };
         while let Some(name) = map.next_key::<&RawValue>()? {
-            if self == Self::Object && name.get() == "\"metadata\"" {
-                let metadata = map.next_value::<Option<Metadata<'de>>>()?;
-                members.metadata = metadata.map(|Metadata(inner)| inner.others).unwrap_or_default();
-                continue;
-            }
-            let value = map.next_value::<&RawValue>()?;
-            if self == Self::Object || name.get() != "\"managedFields\"" {
-                members.others.push((name.get(), value.get()));
+            match (self, name.get()) {
+                (Self::Object, "\"metadata\"") => {
+                    let metadata = map.next_value::<Option<Metadata<'de>>>()?;
+                    members.metadata = metadata.map(|Metadata(inner)| inner.others).unwrap_or_default();
+                }
+                (Self::Object, "\"status\"") => members.status = Some(map.next_value::<&RawValue>()?.get()),
+                (Self::Metadata, "\"managedFields\"") => _ = map.next_value::<IgnoredAny>()?,
+                (_, name) => members.others.push((name, map.next_value::<&RawValue>()?.get())),
             }
         }
         Ok(members)
@@ -158,6 +149,7 @@ mod tests {
     fn finds_finalizers_and_status_only_on_their_own_level() {
         let object = compact(r#"{"status":{"a":1},"metadata":{"finalizers":["f"]}}"#);
         assert_eq!((object.finalizers(), object.status()), (Some(r#"["f"]"#), Some(r#"{"a":1}"#)));
+        assert_eq!(object.with_status("2"), r#"{"metadata":{"finalizers":["f"]},"status":2}"#);
         let object = compact(r#"{"finalizers":["f"],"metadata":{"status":1}}"#);
         assert_eq!((object.finalizers(), object.status()), (None, None));
     }

@@ -82,12 +82,12 @@ impl RawObject {
     }
 
     pub(crate) fn decode<K: Object>(&self) -> Result<K, DecodeError> {
-        self.decode_text(self.json.whole())
+        self.decode_text(&self.json.whole())
     }
 
     /// Decodes the object as if `status` were stored.
     pub(crate) fn decode_with_status<K: Object>(&self, status: &Value) -> Result<K, DecodeError> {
-        self.decode_text(&self.json.with_status(status))
+        self.decode_text(&self.json.with_status(&status.to_string()))
     }
 
     fn decode_text<K: Object>(&self, json: &str) -> Result<K, DecodeError> {
@@ -105,7 +105,7 @@ impl RawObject {
     }
 
     pub(crate) fn to_value(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(self.json.whole())
+        serde_json::from_str(&self.json.whole())
     }
 
     /// `Null` if there is none.

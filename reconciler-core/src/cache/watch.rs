@@ -247,12 +247,12 @@ impl Cache {
     fn take(&self, event: Event, version: &mut Version) -> kube::Result<()> {
         match event.type_ {
             EventType::Error => {
-                let status = serde_json::from_str(event.object.whole());
+                let status = serde_json::from_str(&event.object.whole());
                 return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api));
             }
             EventType::Bookmark => {
                 let bookmark: Page =
-                    serde_json::from_str(event.object.whole()).map_err(kube::Error::SerdeError)?;
+                    serde_json::from_str(&event.object.whole()).map_err(kube::Error::SerdeError)?;
                 let reached = bookmark.metadata.resource_version;
                 if reached < *version {
                     let status = Status::failure("the server went back to an older version", "Expired");

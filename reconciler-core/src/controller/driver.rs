@@ -1,12 +1,6 @@
 //! The loop of one controller. It alone touches the queue, so nothing in it needs a lock.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    mem,
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, mem, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::select_all};
 use tokio::{
@@ -18,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Assembled, Leadership, Meter, PassResult,
-    echo::{Known, Wake},
+    echo::{Knowledge, Wake},
     leadership::{Bucket, bucket_of},
     plan::Trigger,
     queue::{Lane, Queue},
@@ -40,8 +34,7 @@ pub(crate) struct Driver {
     leadership: Leadership,
     meter: Arc<dyn Meter>,
     queue: Queue,
-    /// The one map with an entry for every object; the others have few. No order is taken from it.
-    known: HashMap<ObjectKey, Known>,
+    knowledge: Knowledge,
     /// How many passes in a row have backed off.
     failures: BTreeMap<ObjectKey, u32>,
     /// A running pass takes what is here; deletions that are seen meanwhile start a new one.
@@ -61,12 +54,14 @@ struct Ended {
 
 impl Driver {
     pub(crate) fn new(controller: Assembled, leadership: Leadership, meter: Arc<dyn Meter>) -> Self {
+        let mut declared = controller.settings.declarations.iter().map(|declaration| &declaration.scope.kind);
+        let is_watched_twice = declared.any(|kind| kind.is_same_as(controller.env.kind()));
         Self {
             controller,
             leadership,
             meter,
             queue: Queue::default(),
-            known: HashMap::new(),
+            knowledge: Knowledge::new(is_watched_twice),
             failures: BTreeMap::new(),
             memories: BTreeMap::new(),
             unjudged: BTreeMap::new(),
@@ -77,6 +72,8 @@ impl Driver {
     /// Starts passes until `stop`, and returns when those have ended. The caches must have been filled.
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         let mut notices = self.subscribe();
+        let cache = self.controller.env.primary.cache.as_ref();
+        self.knowledge.watch_reached(cache.and_then(|cache| cache.store().position().cloned()));
         let mut triggers = select_all(mem::take(&mut self.controller.settings.triggers));
         let mut buckets = self.leadership.subscribe();
         let mut terms: Vec<_> = buckets.borrow_and_update().iter().map(Bucket::term).collect();
@@ -167,6 +164,9 @@ impl Driver {
 
     fn notice(&mut self, source: Option<SourceId>, notice: Notice) {
         let env = self.controller.env.clone();
+        if let (None, Notice::Changed(change)) = (source, &notice) {
+            self.knowledge.watch_reached((!change.listed).then(|| change.object.version.clone()));
+        }
         match (source, notice) {
             (None, Notice::Changed(Change { object, deleted: true, listed, .. })) => {
                 let key = object.key.clone();
@@ -198,12 +198,17 @@ impl Driver {
         if let Some(unjudged) = self.unjudged.get_mut(&key) {
             return unjudged.push(wake);
         }
-        if self.known.get_mut(&key).is_some_and(|known| !known.is_news(&wake)) {
+        self.judge(&key, &wake);
+        self.knowledge.tidy(&key);
+    }
+
+    fn judge(&mut self, key: &ObjectKey, wake: &Wake) {
+        if !self.knowledge.is_news(key, wake) {
             return;
         }
         match wake.debounce {
-            Some(delay) => self.queue.push_at(key, after(delay)),
-            None => self.push(key, Lane::Change),
+            Some(delay) => self.queue.push_at(key.clone(), after(delay)),
+            None => self.push(key.clone(), Lane::Change),
         }
     }
 
@@ -263,9 +268,9 @@ impl Driver {
             self.failures.remove(&key);
         }
         if report.seen.is_none() && delay.is_none() && !remembers {
-            self.known.remove(&key);
+            self.knowledge.forget(&key);
         } else {
-            self.known.entry(key.clone()).or_default().learn(report.seen, report.echoes);
+            self.knowledge.learn(&key, report.seen, report.echoes);
         }
 
         if let Some(delay) = delay {
@@ -276,7 +281,8 @@ impl Driver {
             self.push(key.clone(), Lane::Change);
         }
         let unjudged = self.unjudged.remove(&key).unwrap_or_default();
-        unjudged.into_iter().for_each(|wake| self.wake(key.clone(), wake));
+        unjudged.iter().for_each(|wake| self.judge(&key, wake));
+        self.knowledge.tidy(&key);
         if self.queue.done(&key, Instant::now()) {
             self.meter.queued();
         }

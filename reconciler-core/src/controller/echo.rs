@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    api::Version,
+    api::{ObjectKey, Version},
     cache::Change,
     context::{Echo, Effect},
 };
@@ -37,8 +37,49 @@ impl Wake {
     }
 }
 
+/// What the passes of one controller know that its watches may have yet to tell.
+///
+/// A key is forgotten once they have told it all, so a settled object takes no room here.
+pub(super) struct Knowledge {
+    by_key: BTreeMap<ObjectKey, Known>,
+    /// The watch of the reconciled kind has told of all up to here.
+    told: Option<Version>,
+    /// Another watch tells of the same objects at a pace of its own.
+    is_watched_twice: bool,
+}
+
+impl Knowledge {
+    pub(super) fn new(is_watched_twice: bool) -> Self {
+        Self { by_key: BTreeMap::new(), told: None, is_watched_twice }
+    }
+
+    /// `None` during a list, which comes in no order and may go back in time.
+    pub(super) fn watch_reached(&mut self, version: Option<Version>) {
+        self.told = version.filter(|_| !self.is_watched_twice);
+    }
+
+    pub(super) fn learn(&mut self, key: &ObjectKey, seen: Option<Version>, echoes: Vec<Echo>) {
+        self.by_key.entry(key.clone()).or_default().learn(seen, echoes);
+    }
+
+    pub(super) fn is_news(&mut self, key: &ObjectKey, wake: &Wake) -> bool {
+        self.by_key.get_mut(key).is_none_or(|known| known.is_news(wake))
+    }
+
+    /// Call it when no change to `key` is left to judge.
+    pub(super) fn tidy(&mut self, key: &ObjectKey) {
+        if self.by_key.get(key).is_some_and(|known| known.is_spent(self.told.as_ref())) {
+            self.forget(key);
+        }
+    }
+
+    pub(super) fn forget(&mut self, key: &ObjectKey) {
+        self.by_key.remove(key);
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Known {
+struct Known {
     /// The version of the key's own object that the last pass ended with.
     seen: Option<Version>,
     /// By UID, oldest first: the writes that no watch has passed yet. One that was shown stays, as each
@@ -47,7 +88,7 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub(super) fn learn(&mut self, seen: Option<Version>, echoes: Vec<Echo>) {
+    fn learn(&mut self, seen: Option<Version>, echoes: Vec<Echo>) {
         self.seen = seen;
         for Echo { uid, effect } in echoes {
             let effects = self.echoes.entry(uid).or_default();
@@ -58,7 +99,7 @@ impl Known {
         }
     }
 
-    pub(super) fn is_news(&mut self, wake: &Wake) -> bool {
+    fn is_news(&mut self, wake: &Wake) -> bool {
         let is_echo = self.is_echo(wake);
         if !wake.own || wake.deleted {
             // A list skips what others did just before our write.
@@ -70,6 +111,12 @@ impl Known {
         }
         let is_seen = self.seen.as_ref().is_some_and(|seen| wake.version <= *seen);
         !is_echo && !is_seen
+    }
+
+    /// Whether all that a watch can tell after `told` is news.
+    fn is_spent(&self, told: Option<&Version>) -> bool {
+        let is_passed = |seen: &Version| seen.is_ordered() && told.is_some_and(|told| told >= seen);
+        self.echoes.is_empty() && self.seen.as_ref().is_none_or(is_passed)
     }
 
     /// Also forgets the writes that `wake` has passed.
@@ -107,6 +154,25 @@ mod tests {
         );
         assert!(known.is_news(&Wake { listed: true, ..wake(true, "3") }));
         assert!(known.is_news(&wake(true, "4")));
+    }
+
+    /// Whether a key whose pass ended at version 10 is still known when the watch has reached `told`.
+    fn is_kept(mut knowledge: Knowledge, told: Option<&str>, echoes: Vec<Echo>) -> bool {
+        let key = ObjectKey::cluster("a");
+        knowledge.learn(&key, Some("10".into()), echoes);
+        knowledge.watch_reached(told.map(Version::from));
+        knowledge.tidy(&key);
+        !knowledge.by_key.is_empty()
+    }
+
+    #[test]
+    fn a_key_is_forgotten_only_when_no_echo_can_come() {
+        let kept = [None, Some("9"), Some("10"), Some("11")]
+            .map(|told| is_kept(Knowledge::new(false), told, vec![]));
+        assert_eq!(kept, [true, true, false, false]);
+        assert!(is_kept(Knowledge::new(true), Some("11"), vec![]));
+        let of_a_child = Echo { uid: "child".into(), effect: Effect::Stored("3".into()) };
+        assert!(is_kept(Knowledge::new(false), Some("11"), vec![of_a_child]));
     }
 
     #[test]

@@ -38,7 +38,6 @@ pub(crate) struct Store {
     ahead: BTreeMap<ObjectKey, Dated<Ahead>>,
     /// The keys of `watched`, by the UID of their controller.
     controlled: BTreeMap<Box<str>, BTreeSet<ObjectKey>>,
-    /// Everything up to here has been shown. `None` while a list is under way.
     position: Option<Version>,
     lists_begun: u64,
 }
@@ -84,6 +83,11 @@ impl Store {
             Some(Ahead::Written(object) | Ahead::Gone(object)) => Some(object),
             Some(Ahead::Unknown) | None => self.watched(key),
         }
+    }
+
+    /// Everything up to here has been shown. `None` while a list is under way.
+    pub(crate) fn position(&self) -> Option<&Version> {
+        self.position.as_ref()
     }
 
     pub(crate) fn watched_objects(&self) -> impl Iterator<Item = &Arc<RawObject>> {
