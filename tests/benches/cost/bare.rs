@@ -1,5 +1,5 @@
-//! The same requests and watch events with no operator around them: no cache, no types, no preconditions
-//! and no retries. It shows what kube's client and the kernel take, which nothing built on them can save.
+//! The same patches and watch events with no operator around them: no list, no cache, no typed object, no
+//! preconditions and no retries. Nearly all that it costs is kube's client, tokio and the kernel.
 
 use std::{collections::HashMap, future::ready, sync::Arc};
 

@@ -10,6 +10,7 @@ mod library;
 mod phases;
 mod process;
 mod report;
+mod server;
 
 use anyhow::{Context, Result, bail};
 

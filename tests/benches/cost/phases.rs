@@ -1,21 +1,16 @@
 //! One operator through all phases, on a control plane of its own.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{BufRead, BufReader},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Api, ResourceExt,
-    api::Patch,
+    api::{Patch, PatchParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
 use reconciler_tests::{PrivatePlane, World};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -23,7 +18,8 @@ use tokio::{
 
 use crate::{
     item::{Item, ItemSpec},
-    process::{Contender, Operator, cpu_of},
+    process::{Contender, Operator},
+    server::{Load, Server},
 };
 
 /// How many requests the driver has in flight.
@@ -36,14 +32,10 @@ pub struct Phase {
     pub name: &'static str,
     pub took: Duration,
     pub cpu: Duration,
-    /// The API server's, which includes its work for the driver.
-    pub server_cpu: Duration,
     /// Of the operator's process, up to the end of the phase.
     pub peak_kib: u64,
     pub calls: u64,
-    /// About single objects, so without lists and watches.
-    pub requests: u64,
-    pub refused: u64,
+    pub server: Load,
 }
 
 pub struct Run {
@@ -67,44 +59,39 @@ pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
     let (api, kubeconfig) = (world.api::<Item>(), plane.operator_kubeconfig());
     let (tally, mut seen) = watch::channel(Tally::default());
     let _observer = tokio::task::JoinSet::from_iter([observe(api.clone(), tally)]);
-    let mut meter = Meter {
-        server: plane.api_server_id(),
-        audit: BufReader::new(File::open(plane.audit_log())?),
-        phases: Vec::new(),
-    };
+    let mut meter = Meter { server: Server::new(&plane, api.clone().into_client())?, phases: Vec::new() };
     let name = |index: usize| format!("item-{index:06}");
+    // A manager of its own, as a user would be. Sharing the nameless one with an operator would spare that
+    // operator an entry in `managedFields`, and the server a seventh of its work.
+    let field_manager = Some("driver".to_owned());
+    let post_params = PostParams { field_manager: field_manager.clone(), ..Default::default() };
+    let patch_params = PatchParams { field_manager, ..Default::default() };
     let revise = async |index, revision: i64| {
-        api.patch(&name(index), &Default::default(), &Patch::Merge(json!({"spec": {"revision": revision}})))
-            .await
+        api.patch(&name(index), &patch_params, &Patch::Merge(json!({"spec": {"revision": revision}}))).await
     };
 
     let mut operator = Operator::start(contender, &kubeconfig, Duration::ZERO)?;
     sleep(QUIET).await;
     let idle_kib = operator.peak_kib()?;
     let spec = ItemSpec { revision: 1, payload: "x".repeat(1024) };
-    let create = async |_: &mut Operator| {
-        for_all(objects, async |index| {
-            api.create(&Default::default(), &Item::new(&name(index), spec.clone())).await
-        })
+    let start = meter.start(Some(&mut operator)).await?;
+    for_all(objects, async |index| api.create(&post_params, &Item::new(&name(index), spec.clone())).await)
         .await?;
-        until(&mut seen, |tally| tally.at(1) == objects).await
-    };
-    meter.measure("create", &mut operator, create).await?;
+    until(&mut seen, |tally| tally.at(1) == objects).await?;
+    meter.finish("create", start, &mut operator).await?;
     operator.kill().await?;
 
+    let start = meter.start(None).await?;
     let mut operator = Operator::start(contender, &kubeconfig, Duration::ZERO)?;
-    let restart = async |operator: &mut Operator| {
-        while operator.calls().await? < objects as u64 {
-            sleep(Duration::from_millis(10)).await;
-        }
-        Ok(())
-    };
-    meter.measure("restart", &mut operator, restart).await?;
-    let update = async |_: &mut Operator| {
-        for_all(objects, async |index| revise(index, 2).await).await?;
-        until(&mut seen, |tally| tally.at(2) == objects).await
-    };
-    meter.measure("update", &mut operator, update).await?;
+    while operator.calls().await? < objects as u64 {
+        sleep(Duration::from_millis(10)).await;
+    }
+    meter.finish("restart", start, &mut operator).await?;
+
+    let start = meter.start(Some(&mut operator)).await?;
+    for_all(objects, async |index| revise(index, 2).await).await?;
+    until(&mut seen, |tally| tally.at(2) == objects).await?;
+    meter.finish("update", start, &mut operator).await?;
     operator.kill().await?;
 
     let mut slow = Operator::start(contender, &kubeconfig, Duration::from_millis(10))?;
@@ -118,12 +105,10 @@ pub async fn run(contender: Contender, objects: usize) -> Result<Run> {
     let mut operator = Operator::start(contender, &kubeconfig, Duration::ZERO)?;
     operator.first_call().await?;
     settle(&mut operator).await?;
-    meter.count_requests()?;
-    let delete = async |_: &mut Operator| {
-        for_all(objects, async |index| api.delete(&name(index), &Default::default()).await).await?;
-        until(&mut seen, |tally| tally.generations.is_empty()).await
-    };
-    meter.measure("delete", &mut operator, delete).await?;
+    let start = meter.start(Some(&mut operator)).await?;
+    for_all(objects, async |index| api.delete(&name(index), &Default::default()).await).await?;
+    until(&mut seen, |tally| tally.generations.is_empty()).await?;
+    meter.finish("delete", start, &mut operator).await?;
     Ok(Run { phases: meter.phases, idle_kib, fresh_change })
 }
 
@@ -147,41 +132,37 @@ async fn settle(operator: &mut Operator) -> Result<u64> {
 }
 
 struct Meter {
-    server: u32,
-    audit: BufReader<File>,
+    server: Server,
     phases: Vec<Phase>,
 }
 
+/// The readings as a phase begins.
+struct Start {
+    at: Instant,
+    cpu: Duration,
+    calls: u64,
+    server: Load,
+}
+
 impl Meter {
-    async fn measure(
-        &mut self,
-        name: &'static str,
-        operator: &mut Operator,
-        phase: impl AsyncFnOnce(&mut Operator) -> Result<()>,
-    ) -> Result<()> {
-        let server_cpu = cpu_of(self.server)?;
-        let (started, cpu, calls) = (Instant::now(), operator.cpu()?, operator.calls().await?);
-        phase(operator).await.with_context(|| format!("in the phase {name}"))?;
-        let (took, server_cpu) = (started.elapsed(), cpu_of(self.server)? - server_cpu);
-        let calls = settle(operator).await? - calls;
-        let (requests, refused) = self.count_requests()?;
-        let (cpu, peak_kib) = (operator.cpu()? - cpu, operator.peak_kib()?);
-        eprintln!("  {name}: {took:.1?}, {cpu:.1?} of CPU, {peak_kib} KiB at the peak");
-        self.phases.push(Phase { name, took, cpu, server_cpu, peak_kib, calls, requests, refused });
-        Ok(())
+    /// `None` if starting the operator is part of the phase.
+    async fn start(&mut self, operator: Option<&mut Operator>) -> Result<Start> {
+        let server = self.server.load().await?;
+        let (cpu, calls) = match operator {
+            Some(operator) => (operator.cpu()?, operator.calls().await?),
+            None => (Duration::ZERO, 0),
+        };
+        Ok(Start { at: Instant::now(), cpu, calls, server })
     }
 
-    /// All that the server has logged since the last call, and how many of them it refused.
-    fn count_requests(&mut self) -> Result<(u64, u64)> {
-        let (mut requests, mut refused) = (0, 0);
-        for line in (&mut self.audit).lines() {
-            let entry: Value = serde_json::from_str(&line?)?;
-            if entry["objectRef"]["name"].is_string() {
-                requests += 1;
-                refused += u64::from(entry["responseStatus"]["code"].as_u64().is_none_or(|code| code >= 400));
-            }
-        }
-        Ok((requests, refused))
+    async fn finish(&mut self, name: &'static str, start: Start, operator: &mut Operator) -> Result<()> {
+        let took = start.at.elapsed();
+        let calls = settle(operator).await? - start.calls;
+        let server = self.server.load().await?.since(start.server);
+        let (cpu, peak_kib) = (operator.cpu()? - start.cpu, operator.peak_kib()?);
+        eprintln!("  {name}: {took:.1?}, {cpu:.1?} of CPU, {peak_kib} KiB at the peak");
+        self.phases.push(Phase { name, took, cpu, peak_kib, calls, server });
+        Ok(())
     }
 }
 

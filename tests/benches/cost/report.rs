@@ -30,15 +30,21 @@ pub fn print(objects: usize, runs: &[(Contender, Run)]) {
         "| {objects} objects, median and range of the rounds | Library | By hand | Ratio | Bare | Ratio |"
     );
     println!("|---|---|---|---|---|---|");
-    per_phase("Requests per object", 2, &|phase| phase.requests as f64 / objects);
-    row("Requests refused, in all", 0, &|run| run.phases.iter().map(|phase| phase.refused as f64).sum());
+    per_phase("Requests per object", 2, &|phase| phase.server.requests as f64 / objects);
+    row("Requests refused, in all", 0, &|run| {
+        run.phases.iter().map(|phase| phase.server.refused as f64).sum()
+    });
+    per_phase("Requests to etcd per object", 2, &|phase| phase.server.etcd_requests / objects);
+    per_phase("Allocated by the server, KiB per object", 0, &|phase| {
+        phase.server.allocated_bytes / 1024.0 / objects
+    });
     per_phase("Hook calls per object", 2, &|phase| phase.calls as f64 / objects);
     per_phase("CPU per object, µs", 0, &|phase| phase.cpu.as_secs_f64() * 1e6 / objects);
     per_phase("Time, s", 1, &|phase| phase.took.as_secs_f64());
-    // The server does the same work for each, so these hold where the machine's speed drifts between runs.
-    per_phase("CPU, % of the server's", 1, &|phase| phase.cpu.div_duration_f64(phase.server_cpu) * 100.0);
-    per_phase("Time, % of the server's CPU", 1, &|phase| {
-        phase.took.div_duration_f64(phase.server_cpu) * 100.0
+    // This holds where the machine's speed drifts between runs. It needs a server that has work to do.
+    per_phase("CPU, % of the server's", 1, &|phase| match phase.server.requests {
+        0 => f64::NAN,
+        _ => phase.cpu.div_duration_f64(phase.server.cpu) * 100.0,
     });
     row("Peak memory, MiB", 1, &|run| run.peak_kib() as f64 / 1024.0);
     row("Peak memory above idle, KiB per object", 2, &|run| {
