@@ -26,6 +26,7 @@ pub(crate) struct Compact {
 }
 
 /// The members of an object and of its metadata, unparsed and in order.
+#[derive(Default)]
 struct Members<'a> {
     metadata: Vec<Member<'a>>,
     status: Option<&'a str>,
@@ -59,9 +60,9 @@ impl Compact {
 
     fn join(Members { metadata, status, others }: &Members<'_>) -> Self {
         // The sizes are exact, because the cache keeps these very allocations.
-        let metadata_end = METADATA.len() + "{}".len() + size(metadata).saturating_sub(",".len());
+        let metadata_size = METADATA.len() + "{}".len() + size(metadata).saturating_sub(",".len());
         let mut head =
-            String::with_capacity(metadata_end + status.map_or(0, |json| STATUS.len() + json.len()));
+            String::with_capacity(metadata_size + status.map_or(0, |json| STATUS.len() + json.len()));
         let mut finalizers = 0..0;
         head.extend([METADATA, "{"]);
         for (index, (name, value)) in metadata.iter().enumerate() {
@@ -71,10 +72,12 @@ impl Compact {
             }
         }
         head.push('}');
+        let metadata_end = head.len();
         head.extend(status.iter().flat_map(|json| [STATUS, json]));
 
         let mut tail = String::with_capacity(size(others));
         tail.extend(others.iter().flat_map(|(name, value)| [",", name, ":", value]));
+        debug_assert_eq!((head.len(), tail.len()), (head.capacity(), tail.capacity()));
         Self { head: head.into(), tail: tail.into(), metadata_end, finalizers }
     }
 }
@@ -86,46 +89,56 @@ fn size(members: &[Member<'_>]) -> usize {
 
 impl<'de> Deserialize<'de> for Compact {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Level::Object).map(|members| Self::join(&members))
+        deserializer.deserialize_map(Members::default()).map(|members| Self::join(&members))
     }
 }
 
-#[derive(Clone, Copy)]
-enum Level {
-    Object,
-    Metadata,
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<&RawValue>()? {
+            match name.get() {
+                "\"metadata\"" => {
+                    self.metadata = map.next_value::<Option<Metadata<'_>>>()?.unwrap_or_default().0
+                }
+                "\"status\"" => self.status = Some(map.next_value::<&RawValue>()?.get()),
+                name => self.others.push((name, map.next_value::<&RawValue>()?.get())),
+            }
+        }
+        Ok(self)
+    }
 }
 
-struct Metadata<'a>(Members<'a>);
+#[derive(Default)]
+struct Metadata<'a>(Vec<Member<'a>>);
 
 impl<'de> Deserialize<'de> for Metadata<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Level::Metadata).map(Self)
+        // Room for every field of `ObjectMeta`.
+        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
     }
 }
 
-impl<'de> Visitor<'de> for Level {
-    type Value = Members<'de>;
+impl<'de> Visitor<'de> for Metadata<'de> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
+        f.write_str("an object's metadata")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
-        // Room for every field of `ObjectMeta`.
-        let mut members = Members { metadata: Vec::new(), status: None, others: Vec::with_capacity(16) };
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(name) = map.next_key::<&RawValue>()? {
-            match (self, name.get()) {
-                (Self::Object, "\"metadata\"") => {
-                    let metadata = map.next_value::<Option<Metadata<'de>>>()?;
-                    members.metadata = metadata.map(|Metadata(inner)| inner.others).unwrap_or_default();
-                }
-                (Self::Object, "\"status\"") => members.status = Some(map.next_value::<&RawValue>()?.get()),
-                (Self::Metadata, "\"managedFields\"") => _ = map.next_value::<IgnoredAny>()?,
-                (_, name) => members.others.push((name, map.next_value::<&RawValue>()?.get())),
+            match name.get() {
+                "\"managedFields\"" => _ = map.next_value::<IgnoredAny>()?,
+                name => self.0.push((name, map.next_value::<&RawValue>()?.get())),
             }
         }
-        Ok(members)
+        Ok(self)
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) use self::{
     store::{Change, Lookup, Store},
     through::WriteThrough,
 };
+use crate::api::Version;
 
 pub(crate) struct Cache {
     pub(crate) scope: Scope,
@@ -34,6 +35,8 @@ type Subscriber = Box<dyn Fn(Notice) + Send>;
 #[derive(Clone, Debug)]
 pub(crate) enum Notice {
     Changed(Change),
+    /// All up to this version has been told. `None` as a list begins, which may go back in time.
+    Reached(Option<Version>),
     /// Reads work again after they have failed.
     Recovered,
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use futures::{FutureExt, TryFutureExt};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Cache, Health, Lookup, Store};
 use crate::api::{Endpoint, ObjectKey, RawObject, Reply, code_of};
@@ -54,6 +55,15 @@ impl WriteThrough {
         request: impl Future<Output = kube::Result<Reply>>,
     ) -> impl Future<Output = kube::Result<Reply>> {
         self.guarded(key, request).inspect_ok(|reply| self.spread(&reply.object, Store::answered))
+    }
+
+    /// Waits until the watch has shown our last write to `key`, but not past `deadline`.
+    pub(crate) async fn await_echo(&self, key: &ObjectKey, deadline: Instant) {
+        if Instant::now() < deadline
+            && let Some(echo) = self.cache.as_ref().and_then(|cache| cache.store().echo(key))
+        {
+            let _ = timeout_at(deadline, echo).await;
+        }
     }
 
     /// Runs a write. If it ends without a clear answer or is cancelled, the next read asks the server.
@@ -115,7 +125,9 @@ struct Doubt<'a> {
 
 impl Doubt<'_> {
     fn settle(mut self, error: Option<&kube::Error>) {
-        self.key.take_if(|_| error.is_none_or(WriteThrough::surely_changed_nothing));
+        if error.is_none_or(WriteThrough::surely_changed_nothing) {
+            self.key = None;
+        }
     }
 }
 

@@ -160,6 +160,7 @@ impl Cache {
         // One buffer for all pages: collecting each would hold it twice, and scatter the heap.
         let mut body = Vec::new();
         self.store().list_began();
+        self.publish(&Notice::Reached(None));
         loop {
             let request = if self.scope.kind.metadata_only {
                 requests.list_metadata(&params)
@@ -186,6 +187,7 @@ impl Cache {
             if next_page.is_empty() {
                 let changes = self.store().list_ended(resource_version.clone());
                 self.announce(changes);
+                self.publish(&Notice::Reached(Some(resource_version.clone())));
                 return Ok(resource_version);
             }
             params.continue_token = Some(next_page);

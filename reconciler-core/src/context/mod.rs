@@ -1,5 +1,6 @@
 //! The hooks, and what they can do through their context.
 
+mod base;
 mod children;
 mod claim;
 mod definition;

@@ -3,12 +3,13 @@
 //! Each has the last known `resourceVersion` as its precondition. So unless one conflicts, nobody else
 //! has changed the object between the version that the pass began with and the one that it ends with.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use kube::core::Status;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::{Env, FinalizerPatch, StatusWrites};
+use super::{Env, FinalizerPatch, StatusWrites, base::Base};
 use crate::{
     api::{
         EventType, Part, RawObject, StatusChange, TypedStatus, Version, Winner, code_of,
@@ -19,6 +20,11 @@ use crate::{
 
 /// How often a write is tried within one pass while others keep changing the object.
 pub(crate) const MAX_ATTEMPTS: usize = 5;
+
+/// The API server tries a patch on its watch cache's copy first. If that lacks our last write, it reads etcd and
+/// patches again, which costs it half a request. So a write waits for the echo of the one before: as long as
+/// that one took, which follows the server's load, and at most this long.
+const LONGEST_WAIT_FOR_ECHO: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
@@ -81,30 +87,23 @@ pub(crate) struct Writer {
     /// Someone else's change was met, which the hook has not seen.
     overtaken: bool,
     written: Vec<Version>,
-}
-
-/// The status that the hook's changes are measured against.
-struct Base {
-    /// JSON, as the server has it.
-    stored: String,
-    typed: TypedStatus,
-}
-
-impl Base {
-    fn of(object: &RawObject, typed: TypedStatus) -> Self {
-        Self { stored: object.status_text().to_owned(), typed }
-    }
-
-    fn change_to(&self, status: &TypedStatus) -> serde_json::Result<StatusChange> {
-        let stored = serde_json::from_str(&self.stored)?;
-        Ok(StatusChange { stored, before: self.typed.to_value()?, after: status.to_value()? })
-    }
+    /// Until then, the next write waits for the echo of the last.
+    echo_due: Option<Instant>,
 }
 
 impl Writer {
     pub(crate) fn new(env: Arc<Env>, stored: Arc<RawObject>, status: TypedStatus) -> Self {
         let base = Base::of(&stored, status);
-        Self { env, stored, base, gone: false, unsure: false, overtaken: false, written: Vec::new() }
+        Self {
+            env,
+            stored,
+            base,
+            gone: false,
+            unsure: false,
+            overtaken: false,
+            written: Vec::new(),
+            echo_due: None,
+        }
     }
 
     pub(crate) fn stored(&self) -> &Arc<RawObject> {
@@ -130,7 +129,7 @@ impl Writer {
 
     /// What remains to be written for the object to have `status`.
     pub(crate) fn pending(&self, status: &TypedStatus) -> serde_json::Result<Option<StatusChange>> {
-        if self.env.status == StatusWrites::Never || *status == self.base.typed {
+        if self.env.status == StatusWrites::Never || self.base.is_unchanged_in(status) {
             return Ok(None);
         }
         Ok(Some(self.base.change_to(status)?).filter(|change| !change.is_empty()))
@@ -178,22 +177,22 @@ impl Writer {
     ) -> Result<(), WriteError> {
         let Some(change) = self.pending(&status)? else { return Ok(()) };
         let mut attempts = 1;
-        let met_their_change = loop {
+        let met = loop {
             self.make_sure().await?;
-            let is_as_before = self.stored.status_text() == self.base.stored;
-            let fresh = (!is_as_before).then(|| self.stored.status()).transpose()?;
-            let theirs = fresh.as_ref().unwrap_or(&change.stored);
-            let met = !is_as_before && *theirs != change.stored;
-            let Some(patch) = diff(theirs, &change.onto(theirs, winner)) else { break met };
+            let theirs = match self.base.is_stored_in(&self.stored) {
+                true => Cow::Borrowed(&change.stored),
+                false => Cow::Owned(self.stored.status()?),
+            };
+            let Some(patch) = diff(&theirs, &change.onto(&theirs, winner)) else { break theirs };
             match self.send_status(patch).await {
                 Err(WriteError::Conflict(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
-                result => break result.map(|()| met)?,
+                result => break result.map(|()| theirs)?,
             }
         };
         // What others wrote stays their change, should the hook touch it later in this pass.
-        self.base = match met_their_change {
-            true => Base { stored: change.onto(&change.stored, winner).to_string(), typed: status },
-            false => Base::of(&self.stored, status),
+        self.base = match *met == change.stored {
+            true => Base::of(&self.stored, status),
+            false => Base::assuming(change.onto(&change.stored, winner), status),
         };
         Ok(())
     }
@@ -221,6 +220,10 @@ impl Writer {
     async fn send(&mut self, part: Part, mut patch: Value) -> Result<(), WriteError> {
         patch["metadata"]["resourceVersion"] = self.stored.version.as_str().into();
         let (api, key) = (&self.env.primary, &self.stored.key);
+        if let Some(due) = self.echo_due.take() {
+            api.await_echo(key, due).await;
+        }
+        let sent = Instant::now();
         // Set first, in case the hook is cancelled in mid-request.
         self.unsure = true;
         let result = api.write(key, api.endpoint.merge(key, part, &patch)).await;
@@ -231,6 +234,7 @@ impl Writer {
                     self.written.push(reply.object.version.clone());
                 }
                 self.stored = reply.object;
+                self.echo_due = Some(Instant::now() + sent.elapsed().min(LONGEST_WAIT_FOR_ECHO));
                 let reason = if part == Part::Status { "StatusPruned" } else { "FieldPruned" };
                 self.env.report_pruned(&self.stored, reason, self.env.kind(), &reply.pruned);
                 return Ok(());

@@ -163,9 +163,10 @@ impl Driver {
     }
 
     fn notice(&mut self, source: Option<SourceId>, notice: Notice) {
-        let env = self.controller.env.clone();
-        if let (None, Notice::Changed(change)) = (source, &notice) {
-            self.knowledge.watch_reached((!change.listed).then(|| change.object.version.clone()));
+        if let (None, Notice::Changed(change)) = (source, &notice)
+            && !change.listed
+        {
+            self.knowledge.watch_reached(Some(change.object.version.clone()));
         }
         match (source, notice) {
             (None, Notice::Changed(Change { object, deleted: true, listed, .. })) => {
@@ -177,18 +178,20 @@ impl Driver {
             (None, Notice::Changed(change)) => {
                 self.wake(change.object.key.clone(), Wake::new(&change, true, None));
             }
-            (None, Notice::Recovered) => {}
+            (None, Notice::Reached(version)) => self.knowledge.watch_reached(version),
+            (None, Notice::Recovered) | (Some(_), Notice::Reached(_)) => {}
             (Some(id), Notice::Changed(change)) => {
+                let env = &self.controller.env;
                 let declaration = &self.controller.settings.declarations[id];
                 let (same_kind, debounce) =
                     (declaration.scope.kind.is_same_as(env.kind()), declaration.debounce);
-                for key in concerned(&env, id, declaration, &change) {
+                for key in concerned(env, id, declaration, &change) {
                     let own = same_kind && key == change.object.key;
                     self.wake(key, Wake::new(&change, own, debounce));
                 }
             }
             (Some(id), Notice::Recovered) => {
-                let readers = env.tracker.lock().all_readers(id);
+                let readers = self.controller.env.tracker.lock().all_readers(id);
                 readers.into_iter().for_each(|key| self.push(key, Lane::Change));
             }
         }

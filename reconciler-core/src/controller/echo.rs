@@ -39,7 +39,7 @@ impl Wake {
 
 /// What the passes of one controller know that its watches may have yet to tell.
 ///
-/// A key is forgotten once they have told it all, so a settled object takes no room here.
+/// A key is forgotten once the watch has passed its last pass, unless a write to a child is remembered too.
 pub(super) struct Knowledge {
     by_key: BTreeMap<ObjectKey, Known>,
     /// The watch of the reconciled kind has told of all up to here.

@@ -1,13 +1,21 @@
 //! Our own writes start no pass, and everyone else's do.
 
-use reconciler_core::{Operator, prelude::*, testing::Requests};
+use std::time::Duration;
+
+use futures::channel::mpsc;
+use reconciler_core::{
+    ObjectKey, Operator,
+    prelude::*,
+    testing::{Exchange, Requests, Verb},
+};
 use reconciler_tests::{
     Gate, Running, World, eventually, scenario,
-    scripted::{Hook, Script, Widget, build, controller, start},
+    scripted::{Hook, Script, Widget, build, controller, run, start},
 };
 use serde_json::json;
+use tokio::time::sleep;
 
-use super::{existing, passes, ready, resize, status_writes, watch_on};
+use super::{drop_bookmarks, existing, gaps, passes, ready, resize, sent, status_writes, watch_on, widgets};
 
 /// Would never come to rest if an echo started a pass.
 fn restless() -> Script<Widget> {
@@ -115,4 +123,50 @@ async fn a_write_of_another_controller_in_the_process_is_no_echo(world: World) {
         let id = Some(format!("id-{size}"));
         world.until("a", "handed there and back", |widget: &Widget| widget.state().phase == id).await;
     }
+}
+
+scenario!(a_late_echo_starts_no_pass_after_a_restore_of_etcd_that_changed_no_object);
+async fn a_late_echo_starts_no_pass_after_a_restore_of_etcd_that_changed_no_object(world: World) {
+    existing(&world, &["a"]).await;
+    drop_bookmarks(&world);
+    let (script, (wake, keys)) = (restless(), mpsc::unbounded());
+    let _running = run(controller::<Widget>(&world, script.clone()).triggers(keys));
+    let mut lost = ready(&world, "a").await;
+    script.settle(&world).await;
+    lost.metadata.name = Some("lost".into());
+    lost.metadata.finalizers = None;
+    lost.metadata.resource_version = Some("999999999999".into());
+    let watch = watch_on::<Widget>(&world).await;
+    watch.inject(&json!({"type": "DELETED", "object": lost}));
+    world.faults.clear_log();
+    watch.expire();
+    eventually("a new watch", async || !world.faults.log(&widgets(Verb::Watch)).is_empty()).await;
+
+    let held = watch.hold();
+    wake.unbounded_send(ObjectKey::namespaced(&world.namespace, "a")).unwrap();
+    eventually("the write", async || sent::<Widget>(&world) == ["patch a/status -> 200"]).await;
+    held.remove();
+    assert_eq!(passes(&world, &script, "a").await, 2);
+}
+
+/// The milliseconds from the reply to the finalizer patch, which `takes` so many, to the status write.
+async fn wait_for_echo(takes: u64, watch_lags: u64) -> u128 {
+    let (world, takes) = (World::embedded().await, Duration::from_millis(takes));
+    existing(&world, &["a"]).await;
+    let writes = Requests::of::<Widget>().writes();
+    world.faults.on(writes.clone().main_resource()).before(move |_| sleep(takes));
+    world.faults.watches(Requests::of::<Widget>()).delay(Duration::from_millis(watch_lags));
+    let _running = start::<Widget>(&world, &Widget::script()).await;
+    ready(&world, "a").await;
+    (gaps(world.faults.log(&writes).iter().map(Exchange::sent_at))[0] - takes).as_millis()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_write_waits_for_the_echo_of_the_first() {
+    assert_eq!([wait_for_echo(40, 0).await, wait_for_echo(40, 10).await], [0, 10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_waits_no_longer_than_the_first_took_and_at_most_a_tenth_of_a_second() {
+    assert_eq!([wait_for_echo(40, 5000).await, wait_for_echo(1000, 5000).await], [40, 100]);
 }

@@ -5,8 +5,11 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
     sync::Arc,
 };
+
+use tokio::sync::oneshot;
 
 use crate::api::{ObjectKey, RawObject, Version};
 
@@ -49,7 +52,8 @@ struct Dated<T> {
 }
 
 enum Ahead {
-    Written(Arc<RawObject>),
+    /// With whoever waits for its [echo](Store::echo), and is woken when this is dropped.
+    Written(Arc<RawObject>, Option<oneshot::Sender<Infallible>>),
     /// The last known state of an object that no longer exists.
     Gone(Arc<RawObject>),
     Unknown,
@@ -59,7 +63,7 @@ impl Ahead {
     /// Whether a watch or list that has `shown` this has caught up.
     fn is_reached_by(&self, shown: &RawObject, deleted: bool) -> bool {
         match self {
-            Self::Written(object) => shown.version >= object.version || deleted && shown.uid == object.uid,
+            Self::Written(object, _) => shown.version >= object.version || deleted && shown.uid == object.uid,
             Self::Gone(last) if shown.uid == last.uid => deleted,
             Self::Gone(last) => shown.version > last.version,
             Self::Unknown => false,
@@ -70,8 +74,8 @@ impl Ahead {
 impl Store {
     pub(crate) fn get(&self, key: &ObjectKey) -> Lookup {
         match self.ahead.get(key).map(|ahead| &ahead.value) {
-            Some(Ahead::Written(object)) if object.version.is_ordered() => Lookup::Found(object.clone()),
-            Some(Ahead::Written(_) | Ahead::Unknown) => Lookup::Unsure,
+            Some(Ahead::Written(object, _)) if object.version.is_ordered() => Lookup::Found(object.clone()),
+            Some(Ahead::Written(_, _) | Ahead::Unknown) => Lookup::Unsure,
             Some(Ahead::Gone(_)) => Lookup::Absent,
             None => self.watched(key).cloned().map_or(Lookup::Absent, Lookup::Found),
         }
@@ -80,7 +84,7 @@ impl Store {
     /// The newest state under `key`, although it may be gone or in doubt.
     pub(crate) fn last_known(&self, key: &ObjectKey) -> Option<&Arc<RawObject>> {
         match self.ahead.get(key).map(|ahead| &ahead.value) {
-            Some(Ahead::Written(object) | Ahead::Gone(object)) => Some(object),
+            Some(Ahead::Written(object, _) | Ahead::Gone(object)) => Some(object),
             Some(Ahead::Unknown) | None => self.watched(key),
         }
     }
@@ -88,6 +92,15 @@ impl Store {
     /// Everything up to here has been shown. `None` while a list is under way.
     pub(crate) fn position(&self) -> Option<&Version> {
         self.position.as_ref()
+    }
+
+    /// Ends when the watch shows our last write to `key`, or something else takes its place. `None` if there
+    /// is nothing to wait for.
+    pub(crate) fn echo(&mut self, key: &ObjectKey) -> Option<oneshot::Receiver<Infallible>> {
+        let Ahead::Written(_, waiter) = &mut self.ahead.get_mut(key)?.value else { return None };
+        let (sender, receiver) = oneshot::channel();
+        *waiter = Some(sender);
+        Some(receiver)
     }
 
     pub(crate) fn watched_objects(&self) -> impl Iterator<Item = &Arc<RawObject>> {
@@ -106,7 +119,7 @@ impl Store {
     /// The keys that the object with `uid` may control.
     pub(crate) fn keys_controlled_by(&self, uid: &str) -> BTreeSet<ObjectKey> {
         let ahead = self.ahead.iter().filter(|(_, ahead)| match &ahead.value {
-            Ahead::Written(object) => object.controller.as_ref().is_some_and(|owner| owner.uid == uid),
+            Ahead::Written(object, _) => object.controller.as_ref().is_some_and(|owner| owner.uid == uid),
             Ahead::Gone(_) => false,
             Ahead::Unknown => true,
         });
@@ -117,7 +130,7 @@ impl Store {
     pub(crate) fn answered(&mut self, object: &Arc<RawObject>) {
         let key = &object.key;
         let overtaken = self.ahead.get(key).is_some_and(|ahead| match &ahead.value {
-            Ahead::Written(newest) => newest.version > object.version,
+            Ahead::Written(newest, _) => newest.version > object.version,
             Ahead::Gone(last) => last.uid == object.uid,
             Ahead::Unknown => false,
         });
@@ -133,7 +146,7 @@ impl Store {
         if shown {
             self.ahead.remove(key);
         } else {
-            self.put_ahead(key, Ahead::Written(object.clone()));
+            self.put_ahead(key, Ahead::Written(object.clone(), None));
         }
     }
 
@@ -172,8 +185,9 @@ impl Store {
 
     pub(crate) fn watch_reached(&mut self, version: Version) {
         // These are outside the watch's selectors, or it would have shown them.
-        self.ahead
-            .retain(|_, ahead| !matches!(&ahead.value, Ahead::Written(object) if object.version <= version));
+        self.ahead.retain(
+            |_, ahead| !matches!(&ahead.value, Ahead::Written(object, _) if object.version <= version),
+        );
         self.position = Some(version);
     }
 
@@ -191,7 +205,7 @@ impl Store {
             .is_some_and(|ahead| ahead.list < self.lists_begun || ahead.value.is_reached_by(&object, false));
         match replaced.then(|| self.ahead.remove(&object.key)).flatten().map(|ahead| ahead.value) {
             // Passes have read it, so the list is news even if it shows what the watch showed last.
-            Some(Ahead::Written(written)) => self.take_listed(written, &mut changes),
+            Some(Ahead::Written(written, _)) => self.take_listed(written, &mut changes),
             // It is back, so it has appeared to those who were told that it was gone.
             Some(Ahead::Gone(last)) if last.uid == object.uid => drop(self.replace(&object.key, None)),
             Some(Ahead::Gone(_) | Ahead::Unknown) | None => {}
@@ -221,10 +235,10 @@ impl Store {
             let listed = self.watched.get(key).map(|entry| &entry.value);
             match &ahead.value {
                 Ahead::Unknown => !stale,
-                Ahead::Written(object) | Ahead::Gone(object) if !stale && object.version > version => true,
+                Ahead::Written(object, _) | Ahead::Gone(object) if !stale && object.version > version => true,
                 Ahead::Gone(last) if listed.is_some_and(|listed| listed.uid == last.uid) => true,
-                Ahead::Written(object) if !stale && !object.version.is_ordered() => true,
-                Ahead::Written(object) | Ahead::Gone(object) => {
+                Ahead::Written(object, _) if !stale && !object.version.is_ordered() => true,
+                Ahead::Written(object, _) | Ahead::Gone(object) => {
                     if listed.is_none() {
                         missing.entry(key.clone()).or_insert_with(|| object.clone());
                     }
@@ -251,13 +265,7 @@ impl Store {
     }
 
     fn replace(&mut self, key: &ObjectKey, object: Option<Arc<RawObject>>) -> Option<Arc<RawObject>> {
-        let controller = object.as_ref().and_then(|object| object.controller.as_ref());
-        let controller = controller.map(|owner| Box::from(owner.uid.as_str()));
-        let previous = match object {
-            Some(value) => self.watched.insert(key.clone(), Dated { value, list: self.lists_begun }),
-            None => self.watched.remove(key),
-        };
-        let previous = previous.map(|entry| entry.value);
+        let previous = self.watched.remove(key).map(|entry| entry.value);
         if let Some(owner) = previous.as_ref().and_then(|previous| previous.controller.as_ref())
             && let Some(keys) = self.controlled.get_mut(owner.uid.as_str())
             && keys.remove(key)
@@ -265,8 +273,11 @@ impl Store {
         {
             self.controlled.remove(owner.uid.as_str());
         }
-        if let Some(uid) = controller {
-            self.controlled.entry(uid).or_default().insert(key.clone());
+        if let Some(value) = object {
+            if let Some(owner) = &value.controller {
+                self.controlled.entry(owner.uid.as_str().into()).or_default().insert(key.clone());
+            }
+            self.watched.insert(key.clone(), Dated { value, list: self.lists_begun });
         }
         previous
     }
