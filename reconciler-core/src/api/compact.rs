@@ -104,7 +104,7 @@ impl<'de> Visitor<'de> for Members<'de> {
         while let Some(name) = map.next_key::<&RawValue>()? {
             match name.get() {
                 "\"metadata\"" => {
-                    self.metadata = map.next_value::<Option<Metadata<'_>>>()?.unwrap_or_default().0
+                    self.metadata = map.next_value::<Option<Metadata<'_>>>()?.unwrap_or_default().0;
                 }
                 "\"status\"" => self.status = Some(map.next_value::<&RawValue>()?.get()),
                 name => self.others.push((name, map.next_value::<&RawValue>()?.get())),

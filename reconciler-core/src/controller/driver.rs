@@ -176,7 +176,7 @@ impl Driver {
                 self.push(key, Lane::Change);
             }
             (None, Notice::Changed(change)) => {
-                self.wake(change.object.key.clone(), Wake::new(&change, true, None));
+                self.wake(&change.object.key, Wake::new(&change, true, None));
             }
             (None, Notice::Reached(version)) => self.knowledge.watch_reached(version),
             (None, Notice::Recovered) | (Some(_), Notice::Reached(_)) => {}
@@ -187,7 +187,7 @@ impl Driver {
                     (declaration.scope.kind.is_same_as(env.kind()), declaration.debounce);
                 for key in concerned(env, id, declaration, &change) {
                     let own = same_kind && key == change.object.key;
-                    self.wake(key, Wake::new(&change, own, debounce));
+                    self.wake(&key, Wake::new(&change, own, debounce));
                 }
             }
             (Some(id), Notice::Recovered) => {
@@ -197,12 +197,12 @@ impl Driver {
         }
     }
 
-    fn wake(&mut self, key: ObjectKey, wake: Wake) {
-        if let Some(unjudged) = self.unjudged.get_mut(&key) {
+    fn wake(&mut self, key: &ObjectKey, wake: Wake) {
+        if let Some(unjudged) = self.unjudged.get_mut(key) {
             return unjudged.push(wake);
         }
-        self.judge(&key, &wake);
-        self.knowledge.tidy(&key);
+        self.judge(key, &wake);
+        self.knowledge.tidy(key);
     }
 
     fn judge(&mut self, key: &ObjectKey, wake: &Wake) {

@@ -70,7 +70,8 @@ async fn answer(client: &Client, work: &Work, Object { metadata, status }: Objec
     let patch = async |part: &str, body: String| {
         let url = format!("{}/{name}{part}", Item::url_path(&(), Some(&namespace)));
         let request = http::Request::patch(url).header("content-type", "application/merge-patch+json");
-        anyhow::Ok(drop(client.request_text(request.body(body.into())?).await?))
+        client.request_text(request.body(body.into())?).await?;
+        anyhow::Ok(())
     };
     let ready = |status: &str| {
         let condition = format!(
