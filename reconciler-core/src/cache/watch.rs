@@ -7,7 +7,7 @@
 use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::{AsyncBufReadExt, TryStreamExt, future::ready};
+use futures::{AsyncBufReadExt, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::{
     Client,
@@ -169,13 +169,11 @@ impl Cache {
             };
             body.clear();
             within(PAGE_DEADLINE, async {
-                let chunks = open(client, request).await?.into_body().into_data_stream();
-                chunks
-                    .try_for_each(|chunk| {
-                        body.extend_from_slice(&chunk);
-                        ready(Ok(()))
-                    })
-                    .await
+                let mut chunks = open(client, request).await?.into_body().into_data_stream();
+                while let Some(chunk) = chunks.try_next().await? {
+                    body.extend_from_slice(&chunk);
+                }
+                Ok(())
             })
             .await?;
             let page: Page = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
