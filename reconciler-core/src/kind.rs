@@ -4,7 +4,7 @@ use kube::Client;
 
 use crate::{
     Controller, Object, ReconcileKind,
-    context::Definition,
+    definition::Definition,
     pass::{Finalizes, erase},
 };
 

@@ -10,6 +10,7 @@ mod clock;
 mod conditions;
 mod context;
 mod controller;
+mod definition;
 mod error;
 pub mod external;
 mod kind;
@@ -52,7 +53,7 @@ pub mod __private {
 
     pub use crate::{
         conditions::private::*,
-        context::{Definition, FinalizerName, StatusWrites},
+        definition::*,
         pass::{Finalized, Finalizes, NotFinalized},
     };
 }

@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, fmt::Display, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Claim, StatusWrites, Tracker};
+use super::{Claim, Tracker};
 use crate::{
     api::{EventType, Kind, RawObject, Recorder},
     cache::{Cache, WriteThrough},
     clock::Clock,
+    definition::StatusWrites,
 };
 
 /// How many different faults of the set-up are remembered as logged.

@@ -3,7 +3,6 @@
 mod base;
 mod children;
 mod claim;
-mod definition;
 mod env;
 mod hooks;
 mod reads;
@@ -19,7 +18,6 @@ use serde_json::Value;
 
 pub use self::{
     children::child_name,
-    definition::{Definition, FinalizerName, StatusWrites},
     hooks::{FinalizeKind, ReconcileKind},
 };
 pub(crate) use self::{
@@ -37,6 +35,7 @@ use crate::{
         merge::{diff, drop_nulls},
     },
     conditions::{Lifecycle, Snapshot},
+    definition::StatusWrites,
 };
 
 /// Only a change of the CRD can help, and that sends no event.

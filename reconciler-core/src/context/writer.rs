@@ -9,13 +9,14 @@ use kube::core::Status;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Env, FinalizerPatch, StatusWrites, base::Base};
+use super::{Env, FinalizerPatch, base::Base};
 use crate::{
     api::{
         EventType, Part, RawObject, StatusChange, TypedStatus, Version, Winner, code_of,
         merge::{contains, diff},
     },
     cache::WriteThrough,
+    definition::StatusWrites,
 };
 
 /// How often a write is tried within one pass while others keep changing the object.

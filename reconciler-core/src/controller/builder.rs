@@ -12,8 +12,7 @@ use super::{
 use crate::{
     api::{Kind, Object, ObjectKey},
     cache::Scope,
-    conditions::Lifecycle,
-    context::Definition,
+    definition::Definition,
     pass::{AnyHooks, Behaviour},
 };
 
@@ -29,7 +28,7 @@ pub struct Controller<K> {
 
 impl<K: Object> Controller<K> {
     pub(crate) fn new(client: Client, definition: &Definition<K>, hooks: Box<dyn AnyHooks<K>>) -> Self {
-        let Definition { finalizer, lazy_finalizer, former_finalizers, status, class, conditions, crd } =
+        let Definition { finalizer, lazy_finalizer, former_finalizers, status, class, conditions, .. } =
             *definition;
         let kind = Kind::of::<K>();
         let settings = Settings {
@@ -50,8 +49,7 @@ impl<K: Object> Controller<K> {
             status,
             class_annotation: class,
             class: None,
-            crd,
-            happy_condition: conditions.as_ref().map(Lifecycle::happy),
+            crd: definition.crd_recipe(),
         };
         let timeout = Duration::from_secs(10 * 60);
         let behaviour =

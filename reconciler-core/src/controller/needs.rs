@@ -1,17 +1,12 @@
 //! What a controller needs from the cluster: the source of its RBAC and its start-up checks.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-
-use crate::api::Kind;
+use crate::{api::Kind, definition::CrdRecipe};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Needs {
     /// The reconciled kind. It is listed, watched and read.
     pub(crate) primary: Access,
-    /// Known where the derive stands beside `CustomResource`.
-    pub(crate) crd: Option<fn() -> CustomResourceDefinition>,
-    /// The name of the happy condition, where the kind has conditions.
-    pub(crate) happy_condition: Option<&'static str>,
+    pub(crate) crd: CrdRecipe,
     /// It patches `metadata.finalizers`, or its hooks call `Context::patch`.
     pub(crate) patches_primary: bool,
     pub(crate) writes_status: bool,

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::stream::BoxStream;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Client;
 
 use super::{Access, Needs, watch::Declaration};
@@ -12,7 +11,8 @@ use crate::{
     api::{Endpoint, Object, ObjectKey, Recorder, names},
     cache::{Cache, Scope, WriteThrough},
     clock::{Clock, Dice},
-    context::{Claim, Class, Env, FinalizerName, Source, StatusWrites},
+    context::{Claim, Class, Env, Source},
+    definition::{CrdRecipe, FinalizerName, StatusWrites},
     pass::{AnyPass, Behaviour, Pass},
 };
 
@@ -35,8 +35,7 @@ pub(crate) struct Settings {
     pub(super) status: StatusWrites,
     pub(super) class_annotation: Option<&'static str>,
     pub(super) class: Option<String>,
-    pub(super) crd: Option<fn() -> CustomResourceDefinition>,
-    pub(super) happy_condition: Option<&'static str>,
+    pub(super) crd: CrdRecipe,
 }
 
 pub(super) enum Trigger {
@@ -93,7 +92,6 @@ impl Plan {
         Needs {
             primary: access(&settings.scope),
             crd: settings.crd,
-            happy_condition: settings.happy_condition,
             patches_primary: settings.finalizer != FinalizerName::None
                 || !settings.former_finalizers.is_empty(),
             writes_status: settings.status != StatusWrites::Never,

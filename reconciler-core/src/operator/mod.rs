@@ -19,9 +19,9 @@ use k8s_openapi::{
 };
 use kube::Client;
 
+use self::blueprint::{Blueprint, Crds};
 #[cfg(feature = "metrics")]
 pub use self::metrics::Metrics;
-use self::{blueprint::Blueprint, crds::Crds};
 pub use self::{
     checks::{Problem, ProblemKind},
     election::Election,
@@ -131,7 +131,7 @@ impl Operator {
     /// If a setting is invalid, or the API server does not answer.
     pub fn check(&self) -> impl Future<Output = Result<Vec<Problem>, Error>> + Send + use<> {
         let client = self.client.clone();
-        let blueprint = Blueprint::of(self, client.default_namespace());
+        let blueprint = self.blueprint(client.default_namespace());
         async move { checks::problems(&client, &blueprint?).await.map_err(|error| Error::Check(error.into())) }
     }
 
@@ -142,7 +142,7 @@ impl Operator {
     ///
     /// If a setting is invalid, or could not work in a Pod.
     pub fn manifests(&self, manifests: &Manifests) -> Result<String, Error> {
-        let blueprint = Blueprint::of(self, &manifests.namespace)?;
+        let blueprint = self.blueprint(&manifests.namespace)?;
         manifests.render(&blueprint).map_err(|problem| self.invalid(problem))
     }
 
@@ -169,6 +169,27 @@ impl Operator {
     /// waits for it.
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
         run::run(self, async { drop(stop.await) }).await
+    }
+
+    /// Checks the settings. `namespace` is where the operator runs.
+    fn blueprint(&self, namespace: &str) -> Result<Blueprint, Error> {
+        if self.controllers.is_empty() {
+            return Err(self.invalid("there is no controller to run".into()));
+        }
+        self.controllers.iter().try_for_each(Plan::check)?;
+        let election = self.election.as_ref().map(|election| election.rules(&self.name, namespace));
+        #[cfg(feature = "metrics")]
+        let probes = self.metrics.as_ref().map(|metrics| metrics.address);
+        #[cfg(not(feature = "metrics"))]
+        let probes = None;
+        Ok(Blueprint {
+            name: self.name.clone(),
+            controllers: self.controllers.iter().map(Plan::needs).collect(),
+            election: election.transpose().map_err(|problem| self.invalid(problem))?,
+            crds: self.crds.clone(),
+            probes,
+            shutdown_grace: self.shutdown_grace,
+        })
     }
 
     fn invalid(&self, problem: String) -> Error {

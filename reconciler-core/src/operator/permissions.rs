@@ -142,8 +142,7 @@ mod tests {
     fn watching(primary: Access) -> Needs {
         Needs {
             primary,
-            crd: None,
-            happy_condition: None,
+            crd: Default::default(),
             patches_primary: false,
             writes_status: false,
             records_events: false,

@@ -53,7 +53,7 @@ pub(super) async fn run(operator: Operator, stop: impl Future<Output = ()>) -> R
 
 impl Run {
     fn assemble(operator: Operator) -> Result<Self, Error> {
-        let blueprint = Arc::new(Blueprint::of(&operator, operator.client.default_namespace())?);
+        let blueprint = Arc::new(operator.blueprint(operator.client.default_namespace())?);
         let (clock, dice) = match operator.replay {
             Some((start, seed)) => (Clock::starting_at(start), Dice::seeded(seed)),
             None => (Clock::System, Dice::unpredictable()),

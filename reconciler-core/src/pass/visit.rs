@@ -9,7 +9,8 @@ use crate::{
     Context, Failure, Outcome,
     api::{EventType, Object, RawObject, Winner},
     conditions::Trouble,
-    context::{Echo, Effect, MAX_ATTEMPTS, StatusWrites, WriteError, finalizer_failure, status_failure},
+    context::{Echo, Effect, MAX_ATTEMPTS, WriteError, finalizer_failure, status_failure},
+    definition::StatusWrites,
     outcome::Retry,
 };
 

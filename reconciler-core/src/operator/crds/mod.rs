@@ -15,19 +15,11 @@ use kube::{Client, ResourceExt};
 use tokio::time::timeout_at;
 
 use self::install::{install, wait_until_served};
-use super::blueprint::Blueprint;
-use crate::{Error, clock::after};
+use super::blueprint::{Blueprint, Crds};
+use crate::{clock::after, error::Error};
 
 /// How long a CRD that we have installed gets to be served.
 const WAIT_AFTER_INSTALL: Duration = Duration::from_secs(60);
-
-/// What the user has said about CRDs.
-#[derive(Clone, Default)]
-pub(super) struct Crds {
-    pub(super) supplied: Vec<CustomResourceDefinition>,
-    pub(super) install: bool,
-    pub(super) wait: Option<Duration>,
-}
 
 /// Installs the CRDs and waits for them, as far as the user has asked for that.
 pub(super) async fn prepare(client: &Client, operator: &Blueprint) -> Result<(), Error> {
@@ -62,7 +54,7 @@ pub(super) async fn prepare(client: &Client, operator: &Blueprint) -> Result<(),
 pub(super) fn definitions(operator: &Blueprint) -> Result<Vec<CustomResourceDefinition>, String> {
     let Blueprint { controllers, crds: Crds { supplied, .. }, .. } = operator;
     let mut derived = BTreeMap::new();
-    for crd in controllers.iter().filter_map(|needs| needs.crd).map(|crd| crd()) {
+    for crd in controllers.iter().filter_map(|needs| needs.crd.generate).map(|crd| crd()) {
         let name = crd.name_any();
         let is_replaced = supplied.iter().any(|own| own.name_any() == name);
         if !is_replaced && *derived.entry(name.clone()).or_insert_with(|| crd.clone()) != crd {
@@ -75,7 +67,7 @@ pub(super) fn definitions(operator: &Blueprint) -> Result<Vec<CustomResourceDefi
     derived.extend(supplied.iter().map(|crd| (crd.name_any(), crd.clone())));
     for needs in controllers {
         let (Some(happy), Some(crd)) =
-            (needs.happy_condition, derived.get_mut(&needs.primary.kind.to_string()))
+            (needs.crd.happy_condition, derived.get_mut(&needs.primary.kind.to_string()))
         else {
             continue;
         };

@@ -167,7 +167,7 @@ impl<K: Object> Row<'_, K> {
     pub async fn run(mut self) -> Option<K> {
         let (name, cluster) = (self.name, Cluster::new());
         let plan = (self.table.controller)(self.faults.wrap(cluster.client())).into_plan();
-        if let Some(crd) = plan.needs().crd {
+        if let Some(crd) = plan.needs().crd.generate {
             cluster.register(crd());
         }
         let (mut watches, dice) = (Watches::default(), Dice::seeded(0));

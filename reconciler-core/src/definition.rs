@@ -17,6 +17,21 @@ pub struct Definition<K> {
     pub crd: Option<fn() -> CustomResourceDefinition>,
 }
 
+/// What the derive says about a kind's CRD.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CrdRecipe {
+    /// Known where the derive stands beside `CustomResource`.
+    pub(crate) generate: Option<fn() -> CustomResourceDefinition>,
+    /// The name of the happy condition, where the kind has conditions.
+    pub(crate) happy_condition: Option<&'static str>,
+}
+
+impl<K> Definition<K> {
+    pub(crate) fn crd_recipe(&self) -> CrdRecipe {
+        CrdRecipe { generate: self.crd, happy_condition: self.conditions.as_ref().map(Lifecycle::happy) }
+    }
+}
+
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinalizerName {
