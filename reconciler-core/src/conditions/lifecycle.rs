@@ -31,6 +31,9 @@ pub(crate) struct Snapshot(Vec<Condition>);
 pub(crate) struct Trouble<'a> {
     /// No retry will follow.
     pub(crate) stalled: bool,
+    /// Nothing went wrong: the hook waits for something.
+    #[expect(dead_code)]
+    pub(crate) waiting: bool,
     pub(crate) reason: &'a str,
     pub(crate) message: &'a str,
 }
@@ -72,7 +75,7 @@ impl<K> Lifecycle<K> {
         if !self.set.failure_conditions {
             return;
         }
-        if let Some(Trouble { stalled, reason, message }) = trouble {
+        if let Some(Trouble { stalled, reason, message, .. }) = trouble {
             let (shown, other) = if stalled { (STALLED, RECONCILING) } else { (RECONCILING, STALLED) };
             let mut editor = (self.edit)(object);
             editor.list.discard(other);

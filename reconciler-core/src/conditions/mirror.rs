@@ -6,10 +6,22 @@ use serde_json::Value;
 use super::{
     Condition,
     ConditionStatus::{self, True, Unknown},
+    ConditionsMut,
 };
 
+impl<T: AsRef<str>> ConditionsMut<'_, T> {
+    /// Marks `type_` as the condition `child_type` of `child` stands, such as a Deployment's `"Available"`.
+    ///
+    /// The child is any object with `status.conditions`. The mark is Unknown while the child lacks the
+    /// condition, or its controller has not seen its latest spec.
+    pub fn mirror(&mut self, type_: T, child: &impl Serialize, child_type: impl AsRef<str>) {
+        let (status, reason, message) = readiness(child, child_type.as_ref());
+        self.mark(type_, status, &reason, &message);
+    }
+}
+
 /// The status, reason and message that the child's condition `type_` gives its owner's.
-pub(super) fn readiness(child: &impl Serialize, type_: &str) -> (ConditionStatus, String, String) {
+fn readiness(child: &impl Serialize, type_: &str) -> (ConditionStatus, String, String) {
     match serde_json::to_value(child) {
         Ok(child) => judge(&child, type_),
         Err(error) => (Unknown, "ChildUnreadable".into(), format!("cannot read the child's status: {error}")),

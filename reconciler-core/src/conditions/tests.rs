@@ -272,7 +272,7 @@ fn without_dependents_the_hook_marks_the_happy_condition() {
 
 #[test]
 fn trouble_shows_as_one_condition_until_the_next_success() {
-    let trouble = |stalled| Some(Trouble { stalled, reason: "Down", message: "no route" });
+    let trouble = |stalled| Some(Trouble { stalled, waiting: false, reason: "Down", message: "no route" });
     let (lifecycle, mut thing) = (Lifecycle::<Thing>::of(), ready());
     for (stalled, shown, gone) in [(false, "Reconciling", "Stalled"), (true, "Stalled", "Reconciling")] {
         lifecycle.show(&mut thing, trouble(stalled));

@@ -3,13 +3,11 @@
 use std::{fmt, marker::PhantomData};
 
 use kube::Resource;
-use serde::Serialize;
 
 use super::{
     Condition, ConditionStatus,
     editor::Editor,
     fields::{ConditionList, StatusAccess},
-    mirror,
     set::{ConditionSet, Generation},
 };
 
@@ -111,15 +109,6 @@ impl<T: AsRef<str>> ConditionsMut<'_, T> {
         self.mark(type_, ConditionStatus::Unknown, reason.as_ref(), message.as_ref());
     }
 
-    /// Marks `type_` as the condition `child_type` of `child` stands, such as a Deployment's `"Available"`.
-    ///
-    /// The child is any object with `status.conditions`. The mark is Unknown while the child lacks the
-    /// condition, or its controller has not seen its latest spec.
-    pub fn mirror(&mut self, type_: T, child: &impl Serialize, child_type: impl AsRef<str>) {
-        let (status, reason, message) = mirror::readiness(child, child_type.as_ref());
-        self.mark(type_, status, &reason, &message);
-    }
-
     /// Removes an informational condition. The happy condition and its dependents always stay: trying to clear
     /// one logs a warning.
     pub fn clear(&mut self, type_: T) {
@@ -131,7 +120,7 @@ impl<T: AsRef<str>> ConditionsMut<'_, T> {
         }
     }
 
-    fn mark(&mut self, type_: T, status: ConditionStatus, reason: &str, message: &str) {
+    pub(super) fn mark(&mut self, type_: T, status: ConditionStatus, reason: &str, message: &str) {
         self.editor.mark(Condition::new(type_.as_ref(), status, reason, message));
     }
 }

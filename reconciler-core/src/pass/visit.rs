@@ -167,8 +167,15 @@ impl<'a, K: Object> Visit<'a, K> {
             Some(failure) if failure.is_conflict() => {}
             Some(failure) => {
                 let (stalled, reason) = (failure.retry() == Retry::Never, failure.shown_reason());
-                conditions
-                    .show(&mut self.object, Some(Trouble { stalled, reason, message: &failure.to_string() }));
+                conditions.show(
+                    &mut self.object,
+                    Some(Trouble {
+                        stalled,
+                        waiting: failure.is_waiting(),
+                        reason,
+                        message: &failure.to_string(),
+                    }),
+                );
             }
             None => conditions.show(&mut self.object, None),
         }
