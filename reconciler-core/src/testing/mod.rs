@@ -5,7 +5,7 @@ mod explorer;
 mod faults;
 mod table;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Snapshot};
 pub use explorer::{Explored, Explorer, Finding, Moment, Process};
 pub use faults::{ApiRequest, Exchange, Faults, Requests, Rule, RuleBuilder, Verb, Watches};
 pub use table::{Row, Table, Write};

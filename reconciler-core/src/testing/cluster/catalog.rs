@@ -151,6 +151,7 @@ fn selectable(resource: &str) -> &'static [&'static str] {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Catalog {
     /// The served versions by CRD name. A deleted CRD stays, with none.
     defined: BTreeMap<String, Vec<Arc<Kind>>>,

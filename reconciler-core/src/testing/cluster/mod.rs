@@ -25,9 +25,10 @@ mod server;
 mod store;
 mod validation;
 mod watch;
+mod wire;
 mod write;
 
-use std::{any::TypeId, fmt, sync::Arc};
+use std::{any::TypeId, fmt, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use k8s_openapi::{
@@ -38,9 +39,14 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::{object::Object, refusal::Refusal, request::Call, server::Server};
+use self::{
+    catalog::Catalog, object::Object, refusal::Refusal, request::Call, server::Server, store::Contents,
+};
 
 const DEFAULT_NAMESPACE: &str = "default";
+
+/// How long a read waits for a `resourceVersion` that the server has not reached.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// A Kubernetes API server in memory, for tests and first runs.
 ///
@@ -83,8 +89,16 @@ impl Cluster {
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await?.to_bytes();
-                let reply = Call::parse(&head, &body).and_then(|call| server.lock().serve(&call));
-                Ok::<_, kube::Error>(reply.unwrap_or_else(Refusal::into_reply).into_response(server))
+                let serve = || {
+                    let reply = Call::parse(&head, &body).and_then(|call| server.lock().serve(&call));
+                    reply.unwrap_or_else(Refusal::into_reply)
+                };
+                let mut reply = serve();
+                if reply.asks_to_retry() {
+                    tokio::time::sleep(PATIENCE).await;
+                    reply = serve();
+                }
+                Ok::<_, kube::Error>(reply.into_response(server))
             }
         });
         Client::new(service, DEFAULT_NAMESPACE)
@@ -141,6 +155,36 @@ impl Cluster {
     /// so far gets `410 Gone`, and has to list again.
     pub fn compact(&self) {
         self.server.lock().store.compact();
+    }
+
+    /// A backup of etcd, for [`restore`](Self::restore).
+    pub fn snapshot(&self) -> Snapshot {
+        let server = self.server.lock();
+        Snapshot { contents: server.store.contents(), catalog: server.catalog.clone() }
+    }
+
+    /// Restores etcd from `snapshot` and restarts the API server: objects, CRDs and the `resourceVersion` go
+    /// back, and open watches end.
+    ///
+    /// Nothing tells a client of it. A watch that resumes from a version of the lost future is accepted, and
+    /// stays silent until the cluster has passed that version again.
+    pub fn restore(&self, snapshot: &Snapshot) {
+        let mut server = self.server.lock();
+        server.store.restore(snapshot.contents.clone());
+        server.catalog = snapshot.catalog.clone();
+    }
+}
+
+/// All that a [`Cluster`] held at one moment.
+#[derive(Clone)]
+pub struct Snapshot {
+    contents: Contents,
+    catalog: Catalog,
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
     }
 }
 

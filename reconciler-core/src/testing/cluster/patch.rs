@@ -1,6 +1,8 @@
 //! Merge, JSON and strategic merge patches.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     admission,
@@ -9,6 +11,7 @@ use super::{
     reply::Reply,
     request::{Call, MAX_BODY_BYTES},
     server::{Part, Server, Target},
+    wire::{self, MAX_DEPTH},
 };
 
 const MERGE: &str = "application/merge-patch+json";
@@ -17,8 +20,6 @@ const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 
 const MAX_OPERATIONS: usize = 10_000;
-/// The deepest that `serde_json` reads; nothing may build a deeper object out of shallow requests.
-const MAX_DEPTH: usize = 127;
 
 impl Server {
     pub(super) fn patch(
@@ -27,11 +28,11 @@ impl Server {
         call: &Call,
         warnings: &mut Vec<String>,
     ) -> Result<Reply> {
-        let edit = match call.content_type {
+        let edit: &dyn Fn(&mut Value, Value) -> Result<()> = match call.content_type {
             APPLY => return self.apply(target, call, warnings),
-            MERGE => merge_patch,
-            JSON => json_patch,
-            STRATEGIC if target.kind.is_builtin() => strategic_patch,
+            MERGE => &merge_patch,
+            JSON => &|object, patch| json_patch(object, patch, call.body),
+            STRATEGIC if target.kind.is_builtin() => &strategic_patch,
             _ => return Err(Refusal::unsupported_media_type(&[JSON, MERGE, APPLY].join(", "))),
         };
         call.check_write_options()?;
@@ -45,7 +46,7 @@ impl Server {
             value.meta_mut().set("managedFields", json!(old.managers));
         }
         edit(&mut value, patch)?;
-        admission::decode(&target.kind, call, &mut value, warnings, Refusal::unprocessable)?;
+        admission::decode(&target.kind, call, &mut value, warnings, Refusal::undecodable_patch)?;
         if target.part == Part::Status && value["apiVersion"] != target.kind.api_version {
             return Err(Refusal::unimplemented("a patch of the status that changes apiVersion"));
         }
@@ -64,7 +65,7 @@ fn merge_patch(object: &mut Value, patch: Value) -> Result<()> {
     Ok(())
 }
 
-fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
+fn json_patch(object: &mut Value, patch: Value, body: &[u8]) -> Result<()> {
     let steps = match patch {
         Value::Array(steps) if steps.iter().all(Value::is_object) => steps,
         _ => return Err(Refusal::bad_request("a JSON patch is a list of operations")),
@@ -75,8 +76,14 @@ fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
         )));
     }
     let mut copied = 0;
-    for mut step in steps {
+    let spelled: Vec<BTreeMap<String, &RawValue>> =
+        serde_json::from_slice(body).map_err(Refusal::bad_request)?;
+    for (mut step, spelled) in steps.into_iter().zip(spelled) {
         adapt(object, &mut step);
+        if step["op"] == "test" {
+            test(object, step.text("path"), spelled.get("value").copied())?;
+            continue;
+        }
         let source = step.get("from").and_then(|from| object.pointer(from.as_str()?));
         if step["op"] == "copy" {
             copied += source.map_or(0, |value| value.to_string().len());
@@ -85,15 +92,50 @@ fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
         if copied > MAX_BODY_BYTES || reach > MAX_DEPTH {
             return Err(Refusal::unprocessable("the patch makes the object too large or too deep"));
         }
-        if step["op"] == "test" && step["value"].is_null() && is_missing_field(object, step.text("path")) {
-            continue;
-        }
-        let step = serde_json::from_value(step).map_err(Refusal::unprocessable)?;
-        json_patch::patch_unsafe(object, &[step]).map_err(|error| {
-            Refusal::unprocessable(format_args!("the patch failed at {}: {}", error.path, error.kind))
-        })?;
+        let step = serde_json::from_value(step).map_err(|_| Refusal::patch_failed())?;
+        json_patch::patch_unsafe(object, &[step]).map_err(|_| Refusal::patch_failed())?;
     }
     Ok(())
+}
+
+fn test(object: &Value, path: &str, expected: Option<&RawValue>) -> Result<()> {
+    let found = object.pointer(path).or_else(|| is_missing_field(object, path).then_some(&Value::Null));
+    let found = found.ok_or_else(Refusal::patch_failed)?;
+    let passes = match expected {
+        Some(expected) => is_spelled(found, expected)?,
+        None if found.is_null() => return Err(untestable("has no value")),
+        None => false,
+    };
+    if passes { Ok(()) } else { Err(Refusal::patch_failed()) }
+}
+
+/// Maps and lists are compared part by part, and anything else byte by byte.
+fn is_spelled(value: &Value, expected: &RawValue) -> Result<bool> {
+    let first_difference = |result: &Result<bool>| !matches!(result, Ok(true));
+    match value {
+        Value::Object(map) => match serde_json::from_str::<BTreeMap<String, &RawValue>>(expected.get()) {
+            Ok(expected) if expected.len() == map.len() => (expected.iter())
+                .map(|(field, expected)| map.get(field).map_or(Ok(false), |it| is_spelled(it, expected)))
+                .find(first_difference)
+                .unwrap_or(Ok(true)),
+            _ => Ok(false),
+        },
+        Value::Array(items) => match serde_json::from_str::<Vec<Option<&RawValue>>>(expected.get()) {
+            Ok(expected) if expected.len() == items.len() => (items.iter().zip(expected))
+                .map(|pair| match pair {
+                    (Value::Null, _) | (_, None) => Err(untestable("compares a null in a list")),
+                    (item, Some(expected)) => is_spelled(item, expected),
+                })
+                .find(first_difference)
+                .unwrap_or(Ok(true)),
+            _ => Ok(false),
+        },
+        _ => Ok(wire::encode(value) == expected.get().as_bytes()),
+    }
+}
+
+fn untestable(why: &str) -> Refusal {
+    Refusal::unclassified(format_args!("a real server drops the connection on a JSON patch test that {why}"))
 }
 
 /// Rewrites what a real server allows beyond RFC 6902: an index may count from the end, and a missing field reads as null.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     object::Object,
-    refusal::{Cause, Refusal, Result},
+    refusal::{Refusal, Result},
     reply::Reply,
     request::Call,
     selector::Selector,
@@ -16,6 +16,14 @@ use super::{
 };
 
 impl Server {
+    pub(super) fn read(&self, target: &Target, call: &Call) -> Result<Reply> {
+        let latest = self.store.revision();
+        if let Some(version) = call.number("resourceVersion")?.filter(|&version| version > latest) {
+            return Err(Refusal::not_reached(version, latest).retry_soon());
+        }
+        Ok(Reply::json(StatusCode::OK, target.view(call).show(&*self.get(target)?)))
+    }
+
     pub(super) fn list(&self, target: &Target, call: &Call) -> Result<Reply> {
         let selector = Selector::parse(&target.kind, call)?;
         let prefix = Key::prefix(&target.kind.resource, target.namespace);
@@ -65,9 +73,13 @@ impl Server {
             }
         };
         if revision > latest {
-            let message = format_args!("Timeout: Too large resource version: {revision}, current: {latest}");
-            let cause = Cause::new("ResourceVersionTooLarge", "", "Too large resource version");
-            return Err(Refusal::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message).because(&[cause]));
+            let refusal = Refusal::not_reached(revision, latest);
+            // Only a read from the watch cache waits; one of an exact version goes to etcd.
+            let is_exact = match call.option("resourceVersionMatch") {
+                "" => paged || !call.option("continue").is_empty(),
+                other => other == "Exact",
+            };
+            return Err(if is_exact { refusal } else { refusal.retry_soon() });
         }
         Ok((revision, start))
     }

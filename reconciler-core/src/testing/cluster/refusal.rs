@@ -101,6 +101,29 @@ impl Refusal {
         Self::new(StatusCode::GONE, "Expired", format_args!("too old resource version: {version} ({oldest})"))
     }
 
+    pub(super) fn not_reached(version: u64, latest: u64) -> Self {
+        let message = format_args!("Timeout: Too large resource version: {version}, current: {latest}");
+        let cause = Cause::new("ResourceVersionTooLarge", "", "Too large resource version");
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message).because(&[cause])
+    }
+
+    pub(super) fn retry_soon(mut self) -> Self {
+        self.details["retryAfterSeconds"] = 1.into();
+        self
+    }
+
+    /// All that a real server says of a JSON patch that is malformed, or whose `test` failed.
+    pub(super) fn patch_failed() -> Self {
+        let message = "the server rejected our request due to an error in our request";
+        Self { details: json!({}), ..Self::unprocessable(message) }
+    }
+
+    /// The result of a patch is no object of its kind.
+    pub(super) fn undecodable_patch(why: impl Display) -> Self {
+        let cause = Cause::invalid("patch", r#""""#, why);
+        Self::unprocessable(format_args!(r#" "" is invalid: {cause}"#)).because(&[cause])
+    }
+
     pub(super) fn not_found(kind: &Kind, name: &str) -> Self {
         let message = format_args!("{} {name:?} not found", kind.resource);
         Self::new(StatusCode::NOT_FOUND, "NotFound", message).about(kind, name)
@@ -142,7 +165,13 @@ impl Refusal {
     }
 
     pub(super) fn because(mut self, causes: &[Cause]) -> Self {
-        let describe = |it: &Cause| json!({ "reason": it.reason, "message": it.message, "field": it.field });
+        let describe = |it: &Cause| {
+            let mut cause = json!({ "reason": it.reason, "message": it.message });
+            if !it.field.is_empty() {
+                cause.set("field", it.field.as_str());
+            }
+            cause
+        };
         self.details["causes"] = causes.iter().map(describe).collect();
         self
     }
@@ -162,7 +191,13 @@ impl Refusal {
     }
 
     pub(super) fn into_reply(self) -> Reply {
-        Reply::value(self.code, &self.to_status())
+        let retry_after = self.details["retryAfterSeconds"].as_u64();
+        Reply::Json {
+            code: self.code,
+            body: self.to_status().to_string().into(),
+            warnings: Vec::new(),
+            retry_after,
+        }
     }
 }
 

@@ -13,17 +13,21 @@ use serde_json::{Value, json};
 use super::{catalog::Kind, object::Object, server::Server, store::Stored, watch::Feed};
 
 pub(super) enum Reply {
-    Json { code: StatusCode, body: Bytes, warnings: Vec<String> },
+    Json { code: StatusCode, body: Bytes, warnings: Vec<String>, retry_after: Option<u64> },
     Watch(Feed),
 }
 
 impl Reply {
     pub(super) fn json(code: StatusCode, body: impl Into<Bytes>) -> Self {
-        Self::Json { code, body: body.into(), warnings: Vec::new() }
+        Self::Json { code, body: body.into(), warnings: Vec::new(), retry_after: None }
     }
 
     pub(super) fn value(code: StatusCode, body: &Value) -> Self {
         Self::json(code, body.to_string())
+    }
+
+    pub(super) fn asks_to_retry(&self) -> bool {
+        matches!(self, Self::Json { retry_after: Some(_), .. })
     }
 
     pub(super) fn warning(mut self, more: Vec<String>) -> Self {
@@ -38,12 +42,15 @@ impl Reply {
         server: Arc<Mutex<Server>>,
     ) -> Response<UnsyncBoxBody<Bytes, Infallible>> {
         let mut response = match self {
-            Self::Json { code, body, warnings } => {
+            Self::Json { code, body, warnings, retry_after } => {
                 let mut response = Response::new(Full::new(body).boxed_unsync());
                 *response.status_mut() = code;
                 // Quoting escapes the control characters, which are all that a header cannot hold.
                 let lines = warnings.iter().flat_map(|text| HeaderValue::try_from(format!("299 - {text:?}")));
                 response.headers_mut().extend(lines.map(|line| (header::WARNING, line)));
+                response
+                    .headers_mut()
+                    .extend(retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
                 response
             }
             Self::Watch(feed) => {

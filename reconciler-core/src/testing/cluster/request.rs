@@ -6,7 +6,10 @@ use http::{Method, header, request::Parts};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::refusal::{Refusal, Result};
+use super::{
+    refusal::{Refusal, Result},
+    wire,
+};
 
 pub(super) const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 
@@ -141,14 +144,15 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn json(&self) -> Result<Value> {
-        serde_json::from_slice(self.body)
-            .map_err(|error| Refusal::bad_request(format_args!("invalid JSON: {error}")))
+        wire::decode(self.body).map_err(|error| Refusal::bad_request(format_args!("invalid JSON: {error}")))
     }
 
     pub(super) fn yaml(&self) -> Result<Value> {
-        serde_json::from_slice(self.body).or_else(|_| {
-            serde_saphyr::from_slice(self.body)
-                .map_err(|error| Refusal::bad_request(format_args!("error decoding YAML: {error}")))
+        wire::decode(self.body).or_else(|_| {
+            let mut value = serde_saphyr::from_slice(self.body)
+                .map_err(|error| Refusal::bad_request(format_args!("error decoding YAML: {error}")))?;
+            wire::settle_numbers(&mut value);
+            Ok(value)
         })
     }
 }

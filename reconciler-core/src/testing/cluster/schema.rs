@@ -78,7 +78,7 @@ impl Type {
             Self::Object => value.is_object(),
             Self::Array => value.is_array(),
             Self::String => value.is_string(),
-            Self::Integer => value.as_f64().is_some_and(|number| number.fract() == 0.0),
+            Self::Integer => value.is_i64(),
             Self::Number => value.is_number(),
             Self::Boolean => value.is_boolean(),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::Method;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -81,9 +81,7 @@ impl Server {
             (&Method::GET, "", _) if call.flag("watch") => self.watch(&target, call),
             (&Method::GET, "", _) => self.list(&target, call),
             _ if spans_namespaces => Err(Refusal::method_not_allowed()),
-            (&Method::GET, ..) => {
-                self.get(&target).map(|found| Reply::json(StatusCode::OK, target.view(call).show(&found)))
-            }
+            (&Method::GET, ..) => self.read(&target, call),
             (&Method::POST, "", _) => self.post(&target, call, &mut warnings),
             (&Method::DELETE, "", _) => self.delete_collection(&target, call),
             (_, "", _) => Err(Refusal::method_not_allowed()),

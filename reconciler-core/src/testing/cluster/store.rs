@@ -16,6 +16,7 @@ use super::{
     object::{Object, entries},
     refusal::{Refusal, Result},
     watch::Watcher,
+    wire,
 };
 
 /// How many changes a watch or a paged list can look back on.
@@ -78,12 +79,12 @@ impl Stored {
     /// Serializes `value`, some form of this object, with this object's `managedFields`.
     pub(super) fn encode(&self, value: &Value) -> Bytes {
         let json = if self.managers.is_empty() {
-            serde_json::to_vec(value)
+            wire::encode(value)
         } else {
             let metadata = With(value.meta(), "managedFields", &self.managers);
-            serde_json::to_vec(&With(value, "metadata", metadata))
+            wire::encode(&With(value, "metadata", metadata))
         };
-        json.expect("maps with text keys always serialize").into()
+        json.into()
     }
 }
 
@@ -107,6 +108,14 @@ pub(super) struct Change {
     pub(super) key: Key,
     pub(super) before: Option<Arc<Stored>>,
     pub(super) after: Option<Arc<Stored>>,
+}
+
+/// What a backup holds.
+#[derive(Clone)]
+pub(super) struct Contents {
+    objects: BTreeMap<String, Arc<Stored>>,
+    dependents: BTreeMap<String, BTreeSet<Key>>,
+    revision: u64,
 }
 
 #[derive(Default)]
@@ -212,6 +221,18 @@ impl Store {
 
     pub(super) fn end_watches(&mut self, resource: &str) {
         self.watchers.retain(|watcher| watcher.resource() != resource);
+    }
+
+    pub(super) fn contents(&self) -> Contents {
+        Contents {
+            objects: self.objects.clone(),
+            dependents: self.dependents.clone(),
+            revision: self.revision,
+        }
+    }
+
+    pub(super) fn restore(&mut self, Contents { objects, dependents, revision }: Contents) {
+        *self = Self { objects, dependents, revision, ..Self::default() };
     }
 
     pub(super) fn compact(&mut self) {

@@ -178,7 +178,17 @@ fn check_value(schema: &Schema, value: &Value, old: Option<&Value>, at: At, caus
         return;
     }
     if let Some(expected) = schema.json_type.filter(|expected| !expected.admits(value)) {
-        let message = format_args!("Invalid value: {value}: {at} in body must be of type {expected}");
+        let found = match value {
+            Value::Null => "null",
+            Value::Bool(_) => "boolean",
+            Value::Number(number) if number.is_i64() => "integer",
+            Value::Number(_) => "number",
+            Value::String(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        };
+        let message =
+            format_args!("Invalid value: {found:?}: {at} in body must be of type {expected}: {found:?}");
         return causes.push(Cause::new("FieldValueTypeInvalid", at, message));
     }
     if schema.int_or_string && !value.is_i64() && !value.is_string() {

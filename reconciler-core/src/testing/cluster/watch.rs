@@ -68,6 +68,7 @@ pub(super) struct Feed {
     backlog: Vec<Bytes>,
     lines: mpsc::Receiver<Bytes>,
     view: View,
+    since: u64,
     next_bookmark: Instant,
     end: Instant,
 }
@@ -81,26 +82,27 @@ impl Feed {
     }
 
     async fn next(&mut self, server: &Mutex<Server>) -> Option<Bytes> {
-        if Instant::now() >= self.end {
-            self.lines.close();
-        }
-        tokio::select! {
-            biased;
-            line = self.lines.recv() => line,
-            () = sleep_until(self.next_bookmark.min(self.end)) => {
-                if self.end <= self.next_bookmark {
-                    return None;
-                }
-                // Under the lock nothing is being sent, so a bookmark cannot overtake a change.
-                let server = server.lock();
-                match self.lines.try_recv() {
-                    Ok(line) => Some(line),
-                    Err(mpsc::error::TryRecvError::Disconnected) => None,
-                    Err(mpsc::error::TryRecvError::Empty) => {
-                        self.next_bookmark = after(BOOKMARK_INTERVAL);
-                        Some(bookmark(&self.view, server.store.revision(), false))
-                    }
-                }
+        loop {
+            if Instant::now() >= self.end {
+                self.lines.close();
+            }
+            tokio::select! {
+                biased;
+                line = self.lines.recv() => return line,
+                () = sleep_until(self.next_bookmark.min(self.end)) => {}
+            }
+            if self.end <= self.next_bookmark {
+                return None;
+            }
+            // Under the lock nothing is being sent, so a bookmark cannot overtake a change.
+            let server = server.lock();
+            match self.lines.try_recv() {
+                Ok(line) => return Some(line),
+                Err(mpsc::error::TryRecvError::Disconnected) => return None,
+                Err(mpsc::error::TryRecvError::Empty) => self.next_bookmark = after(BOOKMARK_INTERVAL),
+            }
+            if server.store.revision() >= self.since {
+                return Some(bookmark(&self.view, server.store.revision(), false));
             }
         }
     }
@@ -126,7 +128,10 @@ impl Server {
             since: version.filter(|_| !streams_list).unwrap_or(latest),
             lines: sender,
         };
-        let backlog = if streams_list || (version.is_none() && !chooses) {
+        let since = watcher.since;
+        let backlog = if let Some(version) = version.filter(|&version| streams_list && version > latest) {
+            Err(Refusal::not_reached(version, latest).retry_soon())
+        } else if streams_list || (version.is_none() && !chooses) {
             let present = self.store.under(&watcher.prefix).filter(|it| watcher.selector.matches(&it.value));
             let end = (streams_list && bookmarks).then(|| bookmark(&view, latest, true));
             Ok(present.map(|stored| line("ADDED", &view.show(stored))).chain(end).collect())
@@ -142,6 +147,7 @@ impl Server {
                 .unwrap_or_else(|gone| vec![line("ERROR", gone.to_status().to_string().as_bytes())]),
             lines,
             view,
+            since,
             next_bookmark: after(if bookmarks { BOOKMARK_INTERVAL } else { Duration::MAX }),
             end: timeout.map_or_else(|| after(Duration::MAX), after),
         }))

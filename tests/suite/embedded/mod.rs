@@ -1,5 +1,8 @@
 //! What only the embedded cluster does: seeding, compaction, replay, and saying what it lacks.
 
+mod guards;
+mod restore;
+
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
