@@ -34,6 +34,15 @@ pub enum Error {
         /// The refusal.
         source: Box<kube::Error>,
     },
+    /// A CRD of the operator was not installed, because stored objects would lose values or be misread.
+    #[error("the CRD {name} was not installed, because stored values would be lost or misread: {problem}")]
+    #[non_exhaustive]
+    CrdLosesData {
+        /// The CRD's name.
+        name: String,
+        /// The fields, and what to do.
+        problem: String,
+    },
     /// The API server did not answer the questions of [`Operator::check`](crate::Operator::check).
     #[error("cannot check the cluster")]
     Check(#[source] Box<kube::Error>),

@@ -30,7 +30,7 @@ fn shop(world: &World) -> Operator {
 }
 
 /// A CRD in a group of this test's own.
-fn own_crd(world: &World, version: &str) -> CustomResourceDefinition {
+pub fn own_crd(world: &World, version: &str) -> CustomResourceDefinition {
     let mut crd = Widget::crd();
     crd.spec.group = format!("{}.example.com", world.namespace);
     crd.metadata.name = Some(format!("widgets.{}", crd.spec.group));
@@ -39,9 +39,9 @@ fn own_crd(world: &World, version: &str) -> CustomResourceDefinition {
 }
 
 /// Runs an operator that brings `crd`, until it has got past installing it.
-async fn install(world: &World, crd: CustomResourceDefinition) -> Result<(), String> {
+pub async fn install(world: &World, crd: CustomResourceDefinition) -> Result<(), String> {
     let faults = reconciler_core::testing::Faults::new();
-    let client = faults.wrap(world.client.clone());
+    let client = faults.wrap(world.operator.clone());
     let operator = Operator::new(client.clone(), "shop").controller(widgets(&client, &world.namespace));
     let operator = operator.crd(crd).install_crds();
     let with_causes = |error| format!("{:#}", anyhow::Error::from(error));
@@ -52,7 +52,7 @@ async fn install(world: &World, crd: CustomResourceDefinition) -> Result<(), Str
     running.ended().await
 }
 
-async fn installed(world: &World) -> CustomResourceDefinition {
+pub async fn installed(world: &World) -> CustomResourceDefinition {
     Api::all(world.client.clone()).get(&format!("widgets.{}.example.com", world.namespace)).await.unwrap()
 }
 

@@ -12,5 +12,6 @@ mod manifests;
 mod metrics;
 mod processes;
 mod proxy;
+mod schemas;
 mod webapp;
 mod widget;
