@@ -49,7 +49,10 @@ async fn a_shutdown_does_not_wait_for_a_server_that_is_away(world: World) {
     let away = world.faults.on(Requests::all()).hang();
     let running = start::<Widget>(&world, &Widget::script()).await;
     eventually("a request", async || away.hits() > 0).await;
+    let asked = Instant::now();
     running.stop().await;
+    // One that waited would end at the request's deadline. A paused clock moves only for such waits.
+    assert!(world.is_real() || asked.elapsed() < Duration::from_secs(1), "it took {:?}", asked.elapsed());
 }
 
 scenario!(dropping_the_controller_ends_every_task);

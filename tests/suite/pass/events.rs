@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::events::v1::Event;
 use kube::Api;
+use tokio::time::Instant;
 
 use super::fixtures::*;
 
@@ -24,12 +25,15 @@ scenario!(events_that_hang_never_hold_up_a_pass);
 async fn events_that_hang_never_hold_up_a_pass(world: World) {
     let hung = world.faults.on(Requests::of::<Event>().writes()).hang();
     let _running = start::<Widget>(&world, &Widget::script()).await;
+    let began = Instant::now();
     create(&world, &[]).await;
     ready(&world).await;
     eventually("an event", async || hung.hits() > 0).await;
 
     world.delete::<Widget>(A).await;
     world.gone::<Widget>(A).await;
+    // A pass that waited would go on at the request's deadline. A paused clock moves only for such waits.
+    assert!(world.is_real() || began.elapsed() < Duration::from_secs(1), "it took {:?}", began.elapsed());
 }
 
 #[derive(CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -1,8 +1,8 @@
 //! Objects that go away behind the controller's back.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use reconciler_tests::eventually_ok;
 
 use super::fixtures::*;
@@ -252,7 +252,14 @@ async fn of_hundreds_created_and_deleted_at_once_each_reconciled_one_is_finalize
     create(&world, &[]).await;
     ready(&world).await;
 
-    // Each DELETE leaves when the finalizer patch does, give or take a little, so that the two meet in the server.
+    // Each DELETE leaves about when the finalizer patch does. Whichever of them loses leaves a little earlier
+    // from then on, so that on any machine the two meet in the server.
+    let (patch_leads_by_micros, patches_won) = (Cell::new(0_i64), Cell::new(0));
+    let wait = async |micros: i64| {
+        if micros > 0 {
+            tokio::time::sleep(Duration::from_micros(micros.unsigned_abs())).await;
+        }
+    };
     let patches = |name: &str| Requests::of::<Widget>().named(name).writes().main_resource();
     let lives = stream::iter(0..300).for_each_concurrent(8, async |index| {
         let (name, patching) = (format!("w{index}"), Gate::new());
@@ -261,13 +268,15 @@ async fn of_hundreds_created_and_deleted_at_once_each_reconciled_one_is_finalize
         world.create(&named::<Widget>(&name)).await;
         patching.reached(1).await;
         rule.remove();
-        let lead = Duration::from_millis(index % 5);
-        tokio::join!(async { patching.open() }, async {
-            if !lead.is_zero() {
-                tokio::time::sleep(lead).await;
-            }
-            world.delete::<Widget>(&name).await;
-        });
+        let lead = patch_leads_by_micros.get();
+        tokio::join!(
+            wait(-lead).map(|()| patching.open()),
+            wait(lead).then(|()| world.delete::<Widget>(&name))
+        );
+        let answer = async || world.faults.log(&patches(&name))[0].code().ok_or("none yet");
+        let patch_won = eventually_ok("the patch's answer", answer).await == 200;
+        patches_won.update(|count| count + u32::from(patch_won));
+        patch_leads_by_micros.update(|lead| if patch_won { lead - 250 } else { lead + 250 });
     });
     lives.await;
     world.delete::<Widget>(A).await;
@@ -292,7 +301,9 @@ async fn of_hundreds_created_and_deleted_at_once_each_reconciled_one_is_finalize
     .await;
     running.stop().await;
     assert_eq!(leaked(), NOTHING);
-    assert!(names(Reconcile).len() > 1, "every DELETE came first, so nothing raced");
+    let won = patches_won.get();
+    assert!((15..=285).contains(&won), "the patch came first {won} times of 300, so nothing raced");
+    assert!(names(Reconcile).iter().any(|name| name.starts_with('w')), "none of them was reconciled");
     assert!(names(Finalize).iter().all(|name| script.count(Finalize, name) == 1));
     assert_no_complaints(&world);
 }
