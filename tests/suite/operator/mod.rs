@@ -7,6 +7,7 @@ mod controllers;
 mod crds;
 mod crew;
 mod election;
+mod hosting;
 mod logs;
 mod manifests;
 mod metrics;
