@@ -2,7 +2,7 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-use crate::conditions::Lifecycle;
+use crate::conditions::{ConditionSet, Lifecycle};
 
 /// The keys of `#[reconciler(..)]`, as values.
 #[doc(hidden)]
@@ -15,6 +15,8 @@ pub struct Definition<K> {
     pub class: Option<&'static str>,
     pub conditions: Option<Lifecycle<K>>,
     pub crd: Option<fn() -> CustomResourceDefinition>,
+    pub default_columns: bool,
+    pub default_status: bool,
 }
 
 /// What the derive says about a kind's CRD.
@@ -22,13 +24,21 @@ pub struct Definition<K> {
 pub(crate) struct CrdRecipe {
     /// Known where the derive stands beside `CustomResource`.
     pub(crate) generate: Option<fn() -> CustomResourceDefinition>,
-    /// The name of the happy condition, where the kind has conditions.
-    pub(crate) happy_condition: Option<&'static str>,
+    /// What the columns show.
+    pub(crate) conditions: Option<ConditionSet>,
+    /// The columns are added even beside the kind's own.
+    pub(crate) default_columns: bool,
+    pub(crate) default_status: bool,
 }
 
 impl<K> Definition<K> {
     pub(crate) fn crd_recipe(&self) -> CrdRecipe {
-        CrdRecipe { generate: self.crd, happy_condition: self.conditions.as_ref().map(Lifecycle::happy) }
+        CrdRecipe {
+            generate: self.crd,
+            conditions: self.conditions.as_ref().map(Lifecycle::set),
+            default_columns: self.default_columns,
+            default_status: self.default_status,
+        }
     }
 }
 

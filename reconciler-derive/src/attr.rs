@@ -14,6 +14,8 @@ const USAGE: &[(&str, &str)] = &[
     ("condition_enum", "condition_enum = Name"),
     ("conditions", "conditions(Provisioned, Reachable)"),
     ("crate", r#"crate = "path::to::reconciler_core""#),
+    ("default_columns", "default_columns"),
+    ("default_status", "default_status"),
     ("finalizer", r#"finalizer = "example.com/cleanup""#),
     ("former_finalizers", r#"former_finalizers("example.com/old")"#),
     ("happy", "happy = Succeeded"),
@@ -25,7 +27,11 @@ const USAGE: &[(&str, &str)] = &[
     ("resource", "resource = Deployment"),
     ("skip_status", "skip_status"),
     ("status_first", "status_first"),
+    ("synced", "synced"),
 ];
+
+/// The dependent that the key `synced` adds.
+pub(crate) const SYNCED: &str = "Synced";
 
 /// The keys of all `#[reconciler(..)]` attributes of an item.
 #[derive(Default)]
@@ -59,6 +65,7 @@ pub(crate) fn parse(attributes: &[Attribute]) -> (Attrs, Result<()>) {
         });
         errors.extend(parsed.err());
     }
+    attrs.dependents.extend(attrs.span("synced").map(|key| Ident::new(SYNCED, key)));
     let combined = errors.into_iter().reduce(|mut all, error| {
         all.combine(error);
         all

@@ -72,6 +72,7 @@ fn definition(input: &Input) -> TokenStream {
         matches!(input.placement, Placement::Spec { .. })
             .then(|| quote!(<#resource as __reconciler::__private::CustomResourceExt>::crd)),
     );
+    let (default_columns, default_status) = (attrs.has("default_columns"), attrs.has("default_status"));
     quote! {
         __reconciler::__private::Definition {
             finalizer: __reconciler::__private::FinalizerName::#finalizer,
@@ -81,6 +82,8 @@ fn definition(input: &Input) -> TokenStream {
             class: #class,
             conditions: #conditions,
             crd: #crd,
+            default_columns: #default_columns,
+            default_status: #default_status,
         }
     }
 }
@@ -151,6 +154,7 @@ pub(crate) fn impl_has_conditions(input: &Input, status_access: &TokenStream) ->
     let (resource, name, happy) = (input.implementor(), input.condition_enum(), input.happy());
     let dependents = &input.attrs.dependents;
     let failure_conditions = !input.attrs.has("no_failure_conditions");
+    let synced = input.attrs.has("synced");
     quote! {
         #[automatically_derived]
         impl __reconciler::HasConditions for #resource {
@@ -160,6 +164,7 @@ pub(crate) fn impl_has_conditions(input: &Input, status_access: &TokenStream) ->
                 happy: #name::#happy.as_str(),
                 dependents: &[#(#name::#dependents.as_str()),*],
                 failure_conditions: #failure_conditions,
+                synced: #synced,
             };
             const __STATUS: &'static dyn __reconciler::__private::StatusAccess<Self> = #status_access;
         }

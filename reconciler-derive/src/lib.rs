@@ -36,6 +36,9 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `condition_enum = Name` | Another name for the enum |
 /// | `no_observed_generation` | The status has no field `observed_generation` |
 /// | `no_failure_conditions` | Failures do not show as `Reconciling` and `Stalled` |
+/// | `synced` | Adds the dependent `Synced`, which the controller marks after each hook |
+/// | `default_columns` | Keeps the columns Ready, Reason and Age beside the kind's own `printcolumn` |
+/// | `default_status` | The CRD makes an object that no operator has seen look unfinished |
 /// | `resource = Type` | Makes the struct a marker for `Type` |
 /// | `crate = "path"` | The path of `reconciler-core`, if it is renamed or re-exported |
 ///

@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::{Error, LitStr, Result, Type};
 
 use crate::{
-    attr::Attrs,
+    attr::{Attrs, SYNCED},
     input::{Input, Placement},
     names,
 };
@@ -16,10 +16,19 @@ const CONTRADICTIONS: &[(&str, &str, &str)] = &[
     ("no_finalizer", "status_first", "there is no finalizer to release after the status"),
     ("skip_status", "status_first", "the status is never written"),
     ("skip_status", "conditions", "conditions are part of the status"),
+    ("skip_status", "default_status", "the object would look unfinished for ever"),
+    ("no_observed_generation", "default_status", "the default is a value for that field"),
 ];
 
-const REFINE_CONDITIONS: &[&str] =
-    &["happy", "informational", "condition_enum", "no_observed_generation", "no_failure_conditions"];
+const REFINE_CONDITIONS: &[&str] = &[
+    "happy",
+    "informational",
+    "condition_enum",
+    "no_observed_generation",
+    "no_failure_conditions",
+    "synced",
+    "default_columns",
+];
 
 /// Kubernetes' own. Releasing one would cut short the work of the garbage collector or namespace controller.
 const RESERVED_FINALIZERS: &[&str] = &["foregroundDeletion", "kubernetes", "orphan"];
@@ -56,7 +65,7 @@ fn check_placement(Input { attrs, placement, .. }: &Input) -> Result<()> {
         Placement::Spec { has_status, .. } => {
             let message = "`#[kube(..)]` already says which resource this is; remove `resource`";
             refuse(attrs.span("resource"), message)?;
-            for key in ["conditions", "status_first"].into_iter().filter(|_| !has_status) {
+            for key in ["conditions", "status_first", "default_status"].into_iter().filter(|_| !has_status) {
                 let message = format!("`{key}` needs a status; add `status = \"..\"` to `#[kube(..)]`");
                 refuse(attrs.span(key), &message)?;
             }
@@ -64,16 +73,21 @@ fn check_placement(Input { attrs, placement, .. }: &Input) -> Result<()> {
         }
         Placement::Resource { status: Some(_) } => Ok(()),
         Placement::Resource { status: None } => {
-            refuse(attrs.span("conditions"), "`conditions` needs a status; add a field `status: Option<..>`")
+            ["conditions", "default_status"].into_iter().try_for_each(|key| {
+                refuse(attrs.span(key), &format!("`{key}` needs a status; add a field `status: Option<..>`"))
+            })
         }
         Placement::Marker { resource } => check_marker(attrs, resource),
     }
 }
 
 fn check_marker(attrs: &Attrs, resource: &Type) -> Result<()> {
-    let message =
-        "a marker takes no `conditions`, since its resource's status belongs to another crate; remove it";
-    refuse(attrs.span("conditions"), message)?;
+    for key in ["conditions", "default_status"] {
+        let message = format!(
+            "a marker takes no `{key}`, since its resource's status belongs to another crate; remove it"
+        );
+        refuse(attrs.span(key), &message)?;
+    }
     match &attrs.finalizer {
         None if !attrs.has("no_finalizer") => refuse(
             attrs.span("resource"),
@@ -125,6 +139,10 @@ fn check_class(attrs: &Attrs) -> Result<()> {
 fn check_conditions(input: &Input) -> Result<()> {
     let (attrs, happy) = (&input.attrs, input.happy());
     let all: Vec<_> = [&happy].into_iter().chain(&attrs.dependents).chain(&attrs.informational).collect();
+    if all.iter().filter(|name| **name == SYNCED).count() > 1 {
+        let message = "`synced` adds the condition `Synced`, which is declared already; remove one of them";
+        refuse(attrs.span("synced"), message)?;
+    }
     for (index, name) in all.iter().enumerate() {
         let message = if !names::is_condition_type(&name.to_string()) {
             format!(

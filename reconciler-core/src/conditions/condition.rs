@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use super::turn::Turn;
 use crate::text;
 
 // The limits of `metav1.Condition`.
@@ -33,7 +34,9 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
     /// When `status` last changed. Stored in whole seconds.
     pub last_transition_time: Option<Timestamp>,
-    original: Original,
+    pub(super) turn: Aside<Turn>,
+    /// The JSON that it was decoded from.
+    original: Aside<Option<Arc<Map<String, Value>>>>,
 }
 
 /// Whether a condition holds.
@@ -61,9 +64,9 @@ pub enum Severity {
     Info,
 }
 
-/// The JSON that a condition was decoded from. No part of its value.
+/// Something that a condition carries, but that is no part of its value.
 #[derive(Clone, Default)]
-struct Original(Option<Arc<Map<String, Value>>>);
+pub(super) struct Aside<T>(pub(super) T);
 
 impl Condition {
     /// A condition without time or generation.
@@ -105,7 +108,7 @@ impl Condition {
             },
             observed_generation: json.get("observedGeneration").and_then(Value::as_i64),
             last_transition_time: text("lastTransitionTime").parse().ok(),
-            original: Original(None),
+            ..Self::default()
         }
     }
 
@@ -147,7 +150,7 @@ impl<'de> Deserialize<'de> for Condition {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Map::deserialize(deserializer)?;
         let decoded = Self::decode(&json);
-        Ok(Self { original: Original(Some(Arc::new(json))), ..decoded })
+        Ok(Self { original: Aside(Some(Arc::new(json))), ..decoded })
     }
 }
 
@@ -179,15 +182,15 @@ impl fmt::Display for ConditionStatus {
     }
 }
 
-impl PartialEq for Original {
+impl<T> PartialEq for Aside<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Eq for Original {}
+impl<T> Eq for Aside<T> {}
 
-impl fmt::Debug for Original {
+impl<T> fmt::Debug for Aside<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
     }

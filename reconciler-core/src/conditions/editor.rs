@@ -7,7 +7,8 @@ use super::{
     ConditionStatus::{False, True, Unknown},
     Severity,
     fields::{ConditionList, GenerationField},
-    set::{ConditionSet, Generation, pending, unobserved},
+    set::{ConditionSet, Generation, SYNCED, pending, unobserved},
+    turn::whole_seconds,
 };
 
 /// The status of one object, whatever its types.
@@ -27,15 +28,16 @@ impl Editor<'_> {
             let decided = self.decide();
             let overruled = match condition.status {
                 True => !decided.is_true(),
-                Unknown => decided.status == False,
+                Unknown => self.has_false_mark(),
                 False => false,
             };
             self.put(if overruled { decided } else { condition });
         } else if self.set.is_informational(&condition.type_) {
             self.put(condition);
         } else {
+            let type_ = condition.type_.clone();
             self.put(condition);
-            self.put(self.decide());
+            self.put(self.set.decide(self.list, self.generation, Some(&type_)));
         }
     }
 
@@ -81,21 +83,28 @@ impl Editor<'_> {
         }
     }
 
-    fn decide(&self) -> Condition {
-        self.set.decide(self.list, self.generation)
+    pub(super) fn decide(&self) -> Condition {
+        self.set.decide(self.list, self.generation, None)
     }
 
-    fn put(&mut self, mut condition: Condition) {
+    /// The library's `Synced` is left out: while a hook runs, that is still about the hook before.
+    fn has_false_mark(&self) -> bool {
+        let marked = self.set.dependents.iter().filter(|name| !self.set.synced || **name != SYNCED);
+        marked.filter_map(|name| self.list.find(name)).any(|dependent| dependent.status == False)
+    }
+
+    pub(super) fn put(&mut self, mut condition: Condition) {
         let unchanged = self.list.find(&condition.type_).filter(|old| old.status == condition.status);
         // The pass replaces this reading of the system clock by its own before anything is stored.
-        let mut time = unchanged.and_then(|old| old.last_transition_time).unwrap_or_else(Timestamp::now);
+        let now = || whole_seconds(Timestamp::now());
+        condition.last_transition_time =
+            unchanged.and_then(|old| old.last_transition_time).or_else(|| Some(now()));
+        condition.observed_generation = self.generation.current;
         if self.set.is_informational(&condition.type_) {
             condition.severity = Severity::Info;
         } else if condition.type_ != self.set.happy {
-            time = self.set.next_turn(self.list, time);
+            condition.turn.0 = self.set.next_turn(self.list);
         }
-        condition.last_transition_time = Some(time);
-        condition.observed_generation = self.generation.current;
         self.list.put(condition);
     }
 }

@@ -1,6 +1,6 @@
 //! Reaches the fields of a user's status, whose types the derive cannot see.
 
-use super::{Condition, StoredCondition};
+use super::{Condition, StoredCondition, turn::Turn};
 
 /// The field `status.conditions`.
 #[diagnostic::on_unimplemented(
@@ -23,14 +23,22 @@ pub trait ConditionList {
 
 impl<C: StoredCondition> ConditionList for Vec<C> {
     fn find(&self, type_: &str) -> Option<Condition> {
-        self.iter().find(|stored| stored.type_() == type_).map(C::read)
+        let mut condition = self.iter().find(|stored| stored.type_() == type_)?.read();
+        if !C::__IS_WHOLE {
+            condition.turn.0 = condition.last_transition_time.map(Turn::stowed_in).unwrap_or_default();
+        }
+        Some(condition)
     }
 
     fn all(&self) -> Vec<Condition> {
         self.iter().map(C::read).collect()
     }
 
-    fn put(&mut self, condition: Condition) {
+    fn put(&mut self, mut condition: Condition) {
+        if !C::__IS_WHOLE {
+            condition.last_transition_time =
+                condition.last_transition_time.map(|it| condition.turn.0.stow(it));
+        }
         if let Some(stored) = self.iter_mut().find(|stored| stored.type_() == condition.type_) {
             return stored.update(condition);
         }

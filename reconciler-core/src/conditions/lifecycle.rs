@@ -3,16 +3,9 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Condition, ConditionStatus, Conditions, HasConditions,
-    editor::Editor,
-    fields::ConditionList,
-    set::{ConditionSet, whole_seconds},
-    view,
+    Condition, Conditions, HasConditions, editor::Editor, fields::ConditionList, set::ConditionSet,
+    trouble::Trouble, turn::whole_seconds, view,
 };
-
-// The names that kstatus reads.
-const RECONCILING: &str = "Reconciling";
-const STALLED: &str = "Stalled";
 
 /// A kind's condition set, usable without the bound `K: HasConditions`.
 #[doc(hidden)]
@@ -26,18 +19,6 @@ pub struct Lifecycle<K> {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Snapshot(Vec<Condition>);
 
-/// Why a pass did not succeed.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Trouble<'a> {
-    /// No retry will follow.
-    pub(crate) stalled: bool,
-    /// Nothing went wrong: the hook waits for something.
-    #[expect(dead_code)]
-    pub(crate) waiting: bool,
-    pub(crate) reason: &'a str,
-    pub(crate) message: &'a str,
-}
-
 impl<K> Lifecycle<K> {
     /// That of `K`.
     pub fn of() -> Self
@@ -47,8 +28,8 @@ impl<K> Lifecycle<K> {
         Self { set: K::__SET, read: K::conditions, edit: view::edit }
     }
 
-    pub(crate) fn happy(&self) -> &'static str {
-        self.set.happy
+    pub(crate) fn set(&self) -> ConditionSet {
+        self.set
     }
 
     pub(crate) fn snapshot(&self, object: &K) -> Snapshot {
@@ -60,7 +41,9 @@ impl<K> Lifecycle<K> {
     /// Before the hook, on a live object: adds the missing conditions, and withdraws what was said about an
     /// older generation.
     pub(crate) fn begin(&self, object: &mut K) {
-        (self.edit)(object).begin();
+        let mut editor = (self.edit)(object);
+        editor.forget_last_hook();
+        editor.begin();
     }
 
     /// After the hook, on a live object: records the generation that it saw.
@@ -70,19 +53,15 @@ impl<K> Lifecycle<K> {
         }
     }
 
-    /// Shows `trouble` as `Reconciling` or `Stalled`, or that there is none.
+    /// After the hook: shows `trouble`, or that there is none.
     pub(crate) fn show(&self, object: &mut K, trouble: Option<Trouble<'_>>) {
-        if !self.set.failure_conditions {
+        if !self.set.failure_conditions && !self.set.synced {
             return;
         }
-        if let Some(Trouble { stalled, reason, message, .. }) = trouble {
-            let (shown, other) = if stalled { (STALLED, RECONCILING) } else { (RECONCILING, STALLED) };
-            let mut editor = (self.edit)(object);
-            editor.list.discard(other);
-            editor.mark(Condition::new(shown, ConditionStatus::True, reason, message));
-        } else if let Some(editor) = self.edit_existing(object) {
-            editor.list.discard(RECONCILING);
-            editor.list.discard(STALLED);
+        if let Some(trouble) = trouble {
+            (self.edit)(object).show_trouble(trouble);
+        } else if let Some(mut editor) = self.edit_existing(object) {
+            editor.show_success();
         }
     }
 

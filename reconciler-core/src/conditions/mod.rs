@@ -10,12 +10,16 @@ mod set;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod trouble;
+mod turn;
 mod view;
 
 pub use condition::{Condition, ConditionStatus, Severity};
 pub use lifecycle::Lifecycle;
-pub(crate) use lifecycle::{Snapshot, Trouble};
+pub(crate) use lifecycle::Snapshot;
+pub(crate) use set::ConditionSet;
 pub use stored::StoredCondition;
+pub(crate) use trouble::Trouble;
 pub use view::{Conditions, ConditionsMut, HasConditions};
 
 /// What the derive's output names.

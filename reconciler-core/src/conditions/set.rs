@@ -1,15 +1,22 @@
 //! What a condition set declares, and how its dependents decide the happy condition.
 
-use k8s_openapi::jiff::Timestamp;
 use kube::core::ObjectMeta;
 
 use super::{
     Condition,
     ConditionStatus::{False, True, Unknown},
     fields::ConditionList,
+    turn::Turn,
 };
 
-const NANOS_PER_SECOND: i128 = 1_000_000_000;
+// The names that kstatus reads.
+pub(super) const RECONCILING: &str = "Reconciling";
+pub(super) const STALLED: &str = "Stalled";
+/// The dependent that the key `synced` adds.
+pub(super) const SYNCED: &str = "Synced";
+
+const PENDING: &str = "Pending";
+const UNOBSERVED: &str = "NewObservedGenFailure";
 
 /// What `#[reconciler(..)]` declares.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +27,8 @@ pub struct ConditionSet {
     pub dependents: &'static [&'static str],
     /// Whether failures show as `Reconciling` and `Stalled`.
     pub failure_conditions: bool,
+    /// Whether the dependent `Synced` is the library's to mark.
+    pub synced: bool,
 }
 
 /// An object's generation, against which marks are fresh or stale.
@@ -45,13 +54,26 @@ impl Generation {
 }
 
 impl ConditionSet {
+    /// The types that can say why an object is as it is. The first that it has says so best.
+    pub(crate) fn by_urgency(&self) -> Vec<&'static str> {
+        let failures = [STALLED, RECONCILING].into_iter().filter(|_| self.failure_conditions);
+        failures.chain([self.happy]).collect()
+    }
+
     pub(super) fn is_informational(&self, type_: &str) -> bool {
         type_ != self.happy && !self.dependents.contains(&type_)
     }
 
     /// The happy condition that follows from the dependents: that of the newest False, else of the newest
     /// Unknown, else True if all are fresh.
-    pub(super) fn decide(&self, list: &dyn ConditionList, generation: Generation) -> Condition {
+    ///
+    /// `just_marked` is the newest, even in a struct that has neither a turn nor a time.
+    pub(super) fn decide(
+        &self,
+        list: &dyn ConditionList,
+        generation: Generation,
+        just_marked: Option<&str>,
+    ) -> Condition {
         // Reversed, so that the first declared wins a tie.
         let dependents: Vec<_> = self
             .dependents
@@ -61,9 +83,7 @@ impl ConditionSet {
             .collect();
         let happy = list.find(self.happy);
         // Stored times tie often. Staying with the cause that is shown saves a write.
-        let is_shown = |dependent: &Condition| {
-            happy.as_ref().is_some_and(|h| h.reason == dependent.reason && h.message == dependent.message)
-        };
+        let is_shown = |dependent| happy.as_ref().is_some_and(|happy| says_the_same(happy, dependent));
         let cause = dependents
             .iter()
             .filter(|it| it.status == False || (it.status == Unknown && !generation.is_stale(it)))
@@ -71,7 +91,8 @@ impl ConditionSet {
                 (
                     it.status == False,
                     !generation.is_stale(it),
-                    turn(it),
+                    just_marked == Some(&it.type_),
+                    it.turn.0,
                     is_shown(it),
                     it.last_transition_time,
                 )
@@ -83,32 +104,31 @@ impl ConditionSet {
         }
     }
 
-    /// `time`, made to say that this mark is the newest.
-    ///
-    /// Times are stored in whole seconds, so in memory the nanoseconds are free to count the marks. That makes
-    /// "newest" the order of the calls, on any clock, while a hook still reads the true time of a transition.
-    pub(super) fn next_turn(&self, list: &dyn ConditionList, time: Timestamp) -> Timestamp {
-        let last = self.dependents.iter().filter_map(|name| list.find(name)).map(|it| turn(&it)).max();
-        let next = (last.unwrap_or(0) + 1).min(NANOS_PER_SECOND - 1);
-        Timestamp::from_nanosecond(whole_seconds(time).as_nanosecond() + next).unwrap_or(time)
+    /// The turn of the next mark.
+    pub(super) fn next_turn(&self, list: &dyn ConditionList) -> Turn {
+        let last = self.dependents.iter().filter_map(|name| list.find(name)).map(|it| it.turn.0).max();
+        last.unwrap_or_default().next()
     }
 }
 
-fn turn(condition: &Condition) -> i128 {
-    condition.last_transition_time.map_or(0, |time| time.as_nanosecond().rem_euclid(NANOS_PER_SECOND))
+pub(super) fn says_the_same(one: &Condition, other: &Condition) -> bool {
+    one.reason == other.reason && one.message == other.message
 }
 
-pub(super) fn whole_seconds(time: Timestamp) -> Timestamp {
-    let nanos = time.as_nanosecond();
-    Timestamp::from_nanosecond(nanos - nanos.rem_euclid(NANOS_PER_SECOND)).unwrap_or(time)
+pub(super) fn is_pending(condition: &Condition) -> bool {
+    condition.status == Unknown && condition.reason == PENDING
+}
+
+pub(super) fn is_unobserved(condition: &Condition) -> bool {
+    condition.status == Unknown && condition.reason == UNOBSERVED
 }
 
 /// A dependent that was never marked.
 pub(super) fn pending(type_: &str) -> Condition {
-    Condition::new(type_, Unknown, "Pending", &format!("{type_} has not been determined yet"))
+    Condition::new(type_, Unknown, PENDING, &format!("{type_} has not been determined yet"))
 }
 
 /// A condition that was not marked since the spec changed, in Knative's words.
 pub(super) fn unobserved(type_: &str) -> Condition {
-    Condition::new(type_, Unknown, "NewObservedGenFailure", "unsuccessfully observed a new generation")
+    Condition::new(type_, Unknown, UNOBSERVED, "unsuccessfully observed a new generation")
 }

@@ -24,9 +24,15 @@ pub trait StoredCondition {
 
     /// Updates an element of the same type. Fields that [`Condition`] lacks keep their values.
     fn update(&mut self, condition: Condition);
+
+    /// Whether `read` gives back all that `create` was given, private fields included.
+    #[doc(hidden)]
+    const __IS_WHOLE: bool = false;
 }
 
 impl StoredCondition for Condition {
+    const __IS_WHOLE: bool = true;
+
     fn type_(&self) -> &str {
         &self.type_
     }

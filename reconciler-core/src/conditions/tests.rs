@@ -33,6 +33,35 @@ kind!(OldSpec, "Old", OldStatus { conditions: Option<Vec<Legacy>>, observed_gene
 kind!(JobSpec, "Job", JobStatus { conditions: Vec<meta::Condition> },
     conditions, happy = Succeeded, no_observed_generation, no_failure_conditions);
 
+kind!(PlainSpec, "Plain", PlainStatus { conditions: Vec<meta::Condition>, observed_generation: i64 },
+    conditions(A, B, C));
+kind!(TerseSpec, "Terse", TerseStatus { conditions: Vec<Timeless>, observed_generation: i64 },
+    conditions(A, B, C));
+kind!(KeptSpec, "Kept", KeptStatus { conditions: Vec<Condition>, observed_generation: i64 },
+    conditions, synced);
+
+/// Type, status and reason.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+struct Timeless(String, String, String);
+
+impl StoredCondition for Timeless {
+    fn type_(&self) -> &str {
+        &self.0
+    }
+
+    fn read(&self) -> Condition {
+        Condition::new(&self.0, self.1.as_str().into(), &self.2, "")
+    }
+
+    fn create(condition: Condition) -> Self {
+        Self(condition.type_, condition.status.to_string(), condition.reason)
+    }
+
+    fn update(&mut self, condition: Condition) {
+        *self = Self::create(condition);
+    }
+}
+
 /// No time, no generation, and a field of its own.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 struct Legacy {
@@ -78,6 +107,15 @@ trait Kind: HasConditions + Serialize + for<'de> Deserialize<'de> {
 
     /// Runs a pass at `second`, stores the result, and says whether that took a write.
     fn pass(&mut self, second: i64, hook: impl FnOnce(&mut ConditionsMut<'_, Self::ConditionType>)) -> bool {
+        self.pass_ending(second, hook, None)
+    }
+
+    fn pass_ending(
+        &mut self,
+        second: i64,
+        hook: impl FnOnce(&mut ConditionsMut<'_, Self::ConditionType>),
+        trouble: Option<Trouble<'_>>,
+    ) -> bool {
         let (lifecycle, before) = (Lifecycle::<Self>::of(), self.json());
         let (snapshot, generation) = (lifecycle.snapshot(self), self.meta().generation);
         let is_live = self.meta().deletion_timestamp.is_none();
@@ -88,6 +126,7 @@ trait Kind: HasConditions + Serialize + for<'de> Deserialize<'de> {
         if is_live {
             lifecycle.observe(self, generation);
         }
+        lifecycle.show(self, trouble);
         lifecycle.stamp(self, &snapshot, Timestamp::new(second, 500).unwrap());
         *self = from_value(to_value(&*self).unwrap()).unwrap();
         self.json() != before
@@ -143,6 +182,37 @@ fn ready_copies_the_last_false_before_any_unknown() {
         });
         thing.shows(Ready, False, "Last");
     }
+}
+
+#[test]
+fn the_order_of_marks_outlasts_the_mending_of_the_last() {
+    fn check<K: Kind<ConditionType: Copy>>([a, b, c]: [K::ConditionType; 3]) {
+        for [first, second, last] in [[a, b, c], [c, b, a], [b, a, c], [b, c, a]] {
+            let mut object = K::fresh();
+            for (type_, reason) in [(first, "First"), (second, "Second"), (last, "Last")] {
+                object.conditions_mut().mark_false(type_, reason, "");
+            }
+            object.conditions_mut().mark_true(last);
+            object.shows("Ready", False, "Second");
+        }
+    }
+    check::<Thing>([A, B, C]);
+    check::<Plain>([PlainCondition::A, PlainCondition::B, PlainCondition::C]);
+}
+
+#[test]
+fn the_order_of_marks_needs_no_time_and_leaves_ours_alone() {
+    let mut terse = Terse::fresh();
+    for (type_, reason) in
+        [(TerseCondition::A, "One"), (TerseCondition::C, "Two"), (TerseCondition::B, "Three")]
+    {
+        terse.conditions_mut().mark_false(type_, reason, "");
+        terse.shows("Ready", False, reason);
+    }
+    let mut thing = ready();
+    let before = thing.conditions().get(A);
+    thing.conditions_mut().mark_true(A);
+    assert_eq!(thing.conditions().get(A), before);
 }
 
 #[test]
@@ -267,7 +337,7 @@ fn without_dependents_the_hook_marks_the_happy_condition() {
     assert!(!job.pass(3, |marks| marks.mark_true(JobCondition::Succeeded)));
     job.bump();
     job.pass(4, |_| {});
-    job.shows(Lifecycle::<Job>::of().happy(), Unknown, "NewObservedGenFailure");
+    job.shows(JobCondition::Succeeded, Unknown, "NewObservedGenFailure");
 }
 
 #[test]
@@ -286,6 +356,48 @@ fn trouble_shows_as_one_condition_until_the_next_success() {
     let mut job = Job::fresh();
     Lifecycle::of().show(&mut job, trouble(true));
     assert!(job.status.is_none());
+}
+
+fn failing(reason: &str) -> Option<Trouble<'_>> {
+    Some(Trouble { stalled: false, waiting: false, reason, message: "why" })
+}
+
+#[test]
+fn ready_tells_why_a_new_object_fails_for_as_long_as_it_does() {
+    let mut thing = Thing::fresh();
+    for reason in ["Typo", "Down"] {
+        assert!(thing.pass_ending(1, |_| {}, failing(reason)));
+        assert!(!thing.pass_ending(2, |_| {}, failing(reason)));
+        thing.shows(Ready, Unknown, reason);
+    }
+    thing.pass(3, |_| {});
+    thing.shows(Ready, Unknown, "NewObservedGenFailure");
+}
+
+#[test]
+fn synced_follows_each_hook_and_decides_ready() {
+    let waiting = Some(Trouble { stalled: false, waiting: true, reason: "Soon", message: "" });
+    let mut kept = Kept::fresh();
+    for (trouble, status, reason) in
+        [(failing("Typo"), False, "Typo"), (None, True, "Synced"), (waiting, Unknown, "Soon")]
+    {
+        assert!(kept.pass_ending(1, |_| {}, trouble));
+        assert!(!kept.pass_ending(2, |_| {}, trouble));
+        kept.shows(KeptCondition::Synced, status, reason);
+        assert_eq!(kept.conditions().get("Ready").unwrap().status, status);
+    }
+}
+
+#[test]
+fn synced_does_not_overrule_what_the_same_hook_said_of_ready() {
+    let mut kept = Kept::fresh();
+    kept.pass_ending(1, |_| {}, failing("Down"));
+    kept.pass(2, |marks| marks.mark_unknown(KeptCondition::Ready, "Warming", ""));
+    kept.shows("Ready", Unknown, "Warming");
+    kept.pass(3, |marks| marks.mark_false(KeptCondition::Ready, "Suspended", ""));
+    kept.shows("Ready", False, "Suspended");
+    kept.pass(4, |_| {});
+    assert!(kept.conditions().is_ready());
 }
 
 #[test]

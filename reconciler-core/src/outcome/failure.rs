@@ -85,11 +85,13 @@ impl Failure {
         if self.is_conflict() { Retry::Backoff } else { self.retry }
     }
 
-    pub(crate) fn shown_reason(&self) -> &str {
+    /// Its [reason](Self::reason), as status and events show it.
+    pub fn shown_reason(&self) -> &str {
         self.reason.as_deref().unwrap_or("InternalError")
     }
 
-    pub(crate) fn is_conflict(&self) -> bool {
+    /// Whether a write to the API server lost a race. Such a failure is retried whatever else it says.
+    pub fn is_conflict(&self) -> bool {
         // kube's error has the boxed status as its source, also where `anyhow` hides the error itself.
         self.downcast_ref::<Box<kube::core::Status>>().is_some_and(|status| status.is_conflict())
     }

@@ -31,6 +31,7 @@ struct BucketSpec {}
 #[kube(status = Status, printcolumn(name = "Cidr", type_ = "string", json_path = ".cidr"))]
 #[reconciler(finalizer = "vpcs.example.com", former_finalizers("example.com/old", "older"))]
 #[reconciler(lazy_finalizer, status_first, class = "example.com/class", conditions)]
+#[reconciler(synced, default_columns, default_status)]
 struct VpcSpec {
     cidr: String,
 }

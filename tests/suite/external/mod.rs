@@ -1,5 +1,6 @@
 //! External resources.
 
+mod crd;
 mod creation;
 mod deletion;
 mod existing;

@@ -1,5 +1,6 @@
 //! An operator's CRDs: which they are, installing them, and waiting for them.
 
+mod extras;
 mod install;
 mod merge;
 
@@ -8,9 +9,7 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceColumnDefinition, CustomResourceDefinition,
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, ResourceExt};
 use tokio::time::timeout_at;
 
@@ -66,33 +65,12 @@ pub(super) fn definitions(operator: &Blueprint) -> Result<Vec<CustomResourceDefi
     }
     derived.extend(supplied.iter().map(|crd| (crd.name_any(), crd.clone())));
     for needs in controllers {
-        let (Some(happy), Some(crd)) =
-            (needs.crd.happy_condition, derived.get_mut(&needs.primary.kind.to_string()))
-        else {
-            continue;
-        };
-        for version in &mut crd.spec.versions {
-            if version.name == needs.primary.kind.resource.version
-                && version.additional_printer_columns.as_ref().is_none_or(Vec::is_empty)
-            {
-                version.additional_printer_columns = Some(columns(happy));
-            }
+        let kind = &needs.primary.kind;
+        let versions = derived.get_mut(&kind.to_string()).into_iter().flat_map(|crd| &mut crd.spec.versions);
+        for version in versions.filter(|version| version.name == kind.resource.version) {
+            extras::add(&needs.crd, version)
+                .map_err(|why| format!("the CRD {kind} cannot take `default_status`, since {why}"))?;
         }
     }
     Ok(derived.into_values().collect())
-}
-
-fn columns(happy: &str) -> Vec<CustomResourceColumnDefinition> {
-    let column = |name: &str, type_: &str, json_path| CustomResourceColumnDefinition {
-        name: name.into(),
-        type_: type_.into(),
-        json_path,
-        ..CustomResourceColumnDefinition::default()
-    };
-    let of_happy = |field| format!(".status.conditions[?(@.type=={happy:?})].{field}");
-    vec![
-        column(happy, "string", of_happy("status")),
-        column("Reason", "string", of_happy("reason")),
-        column("Age", "date", ".metadata.creationTimestamp".into()),
-    ]
 }

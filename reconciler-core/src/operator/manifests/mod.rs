@@ -94,8 +94,32 @@ impl Manifests {
         documents.push(Document::ServiceAccount(account));
         documents.extend(rbac::roles_and_bindings(self, operator)?);
         documents.push(Document::Deployment(Box::new(deployment)));
-        serde_saphyr::to_string_multiple(&documents).map_err(|error| format!("cannot write YAML: {error}"))
+        let yaml = serde_saphyr::to_string_multiple(&documents)
+            .map_err(|error| format!("cannot write YAML: {error}"))?;
+        if !documents.iter().any(reads_all_secrets) {
+            return Ok(yaml);
+        }
+        // Also as a comment, since a program that only prints its manifests often logs nothing.
+        tracing::warn!("{}", ALL_SECRETS.join(" "));
+        Ok(format!("# Warning: {}\n{yaml}", ALL_SECRETS.join("\n# ")))
     }
+}
+
+const ALL_SECRETS: [&str; 3] = [
+    "these manifests let the operator read every Secret in all namespaces.",
+    "To narrow that, give the controller or its `Watch::<Secret>` a `.namespace(..)`, or grant your own rule",
+    "with `Manifests::rule_in`. Selectors do not narrow a permission.",
+];
+
+fn reads_all_secrets(document: &Document) -> bool {
+    let Document::ClusterRole(role) = document else { return false };
+    let has = |list: &[String], wanted: &[&str]| list.iter().any(|it| it == "*" || wanted.contains(&&**it));
+    role.rules.iter().flatten().any(|rule| {
+        has(rule.api_groups.as_deref().unwrap_or_default(), &[""])
+            && has(rule.resources.as_deref().unwrap_or_default(), &["secrets"])
+            && has(&rule.verbs, &["get", "list", "watch"])
+            && rule.resource_names.as_ref().is_none_or(Vec::is_empty)
+    })
 }
 
 impl fmt::Debug for Manifests {

@@ -1,0 +1,85 @@
+//! How the end of a hook shows in conditions.
+
+use super::{
+    Condition,
+    ConditionStatus::{self, False, True, Unknown},
+    editor::Editor,
+    set::{RECONCILING, STALLED, SYNCED, is_pending, is_unobserved, says_the_same, unobserved},
+};
+
+/// Why a pass did not succeed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trouble<'a> {
+    /// It will not pass by itself.
+    pub(crate) stalled: bool,
+    /// Nothing went wrong: the hook waits for something.
+    pub(crate) waiting: bool,
+    pub(crate) reason: &'a str,
+    pub(crate) message: &'a str,
+}
+
+impl Editor<'_> {
+    pub(super) fn show_trouble(&mut self, Trouble { stalled, waiting, reason, message }: Trouble<'_>) {
+        if self.set.failure_conditions {
+            let (shown, other) = if stalled { (STALLED, RECONCILING) } else { (RECONCILING, STALLED) };
+            self.list.discard(other);
+            self.mark(Condition::new(shown, True, reason, message));
+        }
+        if self.set.synced {
+            self.mark_synced(if waiting { Unknown } else { False }, reason, message);
+        } else if self.was_never_marked() && self.happy().is_some_and(|happy| is_unobserved(&happy)) {
+            self.put(Condition::new(self.set.happy, Unknown, reason, message));
+        }
+    }
+
+    pub(super) fn show_success(&mut self) {
+        if self.set.failure_conditions {
+            self.list.discard(RECONCILING);
+            self.list.discard(STALLED);
+        }
+        if self.set.synced {
+            self.mark_synced(True, "", "");
+        }
+    }
+
+    /// Before a hook: takes out of the happy condition what held only for the hook before.
+    pub(super) fn forget_last_hook(&mut self) {
+        let Some(happy) = self.happy().filter(|it| !it.is_true() && !self.generation.is_stale(it)) else {
+            return;
+        };
+        if self.set.synced {
+            self.put(self.decide());
+        } else if self.set.failure_conditions && happy.status == Unknown && self.was_never_marked() {
+            let mut failures = [STALLED, RECONCILING].into_iter().filter_map(|type_| self.list.find(type_));
+            if failures.any(|failure| says_the_same(&failure, &happy)) {
+                self.put(unobserved(self.set.happy));
+            }
+        }
+    }
+
+    /// Unlike a hook's mark of a dependent, this leaves standing what the hook said of the happy condition.
+    fn mark_synced(&mut self, status: ConditionStatus, reason: &str, message: &str) {
+        let decided = self.decide();
+        let is_the_hooks = |happy: &Condition| {
+            let is_decided = happy.status == decided.status && says_the_same(happy, &decided);
+            !is_decided && !happy.is_true() && !is_unobserved(happy)
+        };
+        let said = self.happy().filter(is_the_hooks);
+        self.mark(Condition::new(SYNCED, status, reason, message));
+        if let Some(said) = said.filter(|said| said.status == False || status != False) {
+            self.mark(said);
+        }
+    }
+
+    /// Whether no hook has got as far as a mark. Without dependents, only the first generation tells.
+    fn was_never_marked(&self) -> bool {
+        match self.set.dependents {
+            [] => self.generation.current.is_none_or(|generation| generation == 1),
+            names => names.iter().filter_map(|name| self.list.find(name)).all(|it| is_pending(&it)),
+        }
+    }
+
+    fn happy(&self) -> Option<Condition> {
+        self.list.find(self.set.happy)
+    }
+}
