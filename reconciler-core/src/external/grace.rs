@@ -80,17 +80,17 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
-    use crate::external::ExternalStatus;
+    use crate::external::status::{Address, ExternalStatus};
 
     #[tokio::test(start_paused = true)]
     async fn each_mark_has_its_own_grace_and_none_leaves_no_memory() {
         let (grace, mut status) = (Grace::new(Duration::from_secs(10)), ExternalStatus::default());
         let left = |status: &ExternalStatus| grace.left("token", status.mark()).map(|left| left.as_secs());
-        status.begin_attempt(Timestamp::UNIX_EPOCH);
+        status.begin_attempt(Timestamp::UNIX_EPOCH, Address::default());
         assert_eq!(left(&status), Some(10));
         advance(Duration::from_secs(4)).await;
         assert_eq!(left(&status), Some(6));
-        status.begin_attempt(Timestamp::UNIX_EPOCH);
+        status.begin_attempt(Timestamp::UNIX_EPOCH, Address::default());
         assert_eq!(left(&status), Some(10));
         advance(Duration::from_secs(10)).await;
         assert_eq!(left(&status), None);

@@ -9,11 +9,14 @@ use crate::{Context, Failure, Outcome};
 ///
 /// Any method may be cancelled at an `await`. All but [`create`](Self::create) may be repeated at any
 /// time. Their failures are shown and retried like those of any hook.
+///
+/// `Ctx` is what the methods get as `ctx`: the pass's [`Context`], or with
+/// [`External::connect`](super::External::connect) a [`Connected`](super::Connected).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not describe an external resource of `{K}`",
     note = "write `impl ExternalResource<{K}> for {Self}`"
 )]
-pub trait ExternalResource<K>: Send + Sync + 'static {
+pub trait ExternalResource<K, Ctx = Context<K>>: Send + Sync + 'static {
     /// What the object asks for, with its references resolved. `()` if the spec says it all.
     type Desired: Send + Sync;
 
@@ -29,11 +32,7 @@ pub trait ExternalResource<K>: Send + Sync + 'static {
 
     /// Validates the spec and reads what it refers to. It comes first in each pass on a live object, so
     /// with `lazy_finalizer` an object that never gets past it has no finalizer. It never runs on deletion.
-    fn resolve(
-        &self,
-        object: &K,
-        ctx: &Context<K>,
-    ) -> impl Future<Output = Result<Self::Desired, Failure>> + Send;
+    fn resolve(&self, object: &K, ctx: &Ctx) -> impl Future<Output = Result<Self::Desired, Failure>> + Send;
 
     /// The resources that match `lookup`. None is an answer, not a failure.
     ///
@@ -42,7 +41,7 @@ pub trait ExternalResource<K>: Send + Sync + 'static {
         &self,
         object: &K,
         lookup: Lookup<'_>,
-        ctx: &Context<K>,
+        ctx: &Ctx,
     ) -> impl Future<Output = Result<Vec<Self::Observed>, Failure>> + Send;
 
     /// Makes the resource, and returns its id. It runs only once the finalizer and a new mark are stored.
@@ -50,12 +49,15 @@ pub trait ExternalResource<K>: Send + Sync + 'static {
     /// The same call that makes the resource must attach `token` to it, as a tag, a name or an
     /// idempotency key, so that [`Lookup::Token`] finds it. Send that call once: a client that retries by
     /// itself makes duplicates unless the cloud honours an idempotency key.
+    ///
+    /// With an [`external_name`](Self::external_name) there is no token to attach. Return that name, and
+    /// answer "already exists" with [`CreateError::Refused`], or somebody else's resource is taken for ours.
     fn create(
         &self,
         object: &K,
         desired: &Self::Desired,
         token: &str,
-        ctx: &Context<K>,
+        ctx: &Ctx,
     ) -> impl Future<Output = Result<String, CreateError>> + Send;
 
     /// Compares the resource with what is desired, and changes what differs. It runs in each pass that
@@ -68,7 +70,7 @@ pub trait ExternalResource<K>: Send + Sync + 'static {
         _object: &mut K,
         _desired: &Self::Desired,
         _observed: &Self::Observed,
-        _ctx: &Context<K>,
+        _ctx: &Ctx,
     ) -> impl Future<Output = Result<Outcome, Failure>> + Send {
         ready(Ok(Outcome::Done))
     }
@@ -81,17 +83,54 @@ pub trait ExternalResource<K>: Send + Sync + 'static {
         &self,
         object: &K,
         observed: &Self::Observed,
-        ctx: &Context<K>,
+        ctx: &Ctx,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Puts what was found into the object's status. `None` says that there is no resource. It is not
     /// called while that is in doubt.
     fn show(&self, object: &mut K, observed: Option<&Self::Observed>);
 
+    /// Puts a failure into the object's status, for instance as a mark on a condition of your own.
+    ///
+    /// It gets what [`on_failure`](Self::on_failure) made of the failure of any step, waiting included. It
+    /// does not get a conflict, a timeout or a panic. Undo the mark in `show` or `update`.
+    fn show_failure(&self, _object: &mut K, _failure: &Failure) {}
+
     /// How far the resource is from being deleted. The default, `Present`, suits a cloud that deletes at
     /// once.
     fn phase(&self, _object: &K, _observed: &Self::Observed) -> Phase {
         Phase::Present
+    }
+
+    /// The id, where the user chooses it and the resource can carry no token, as with a SQL database.
+    ///
+    /// `find` is then asked only by id. A resource of that name that the object did not make is somebody
+    /// else's: the failure `AlreadyExists`, unless [`adopt`](Self::adopt) names it. The name is stored before
+    /// the create, deletion goes by the stored one, and another one later is `Stalled` with `NameChanged`.
+    fn external_name(&self, _object: &K) -> Option<String> {
+        None
+    }
+
+    /// Whether a resource that was deleted behind the operator's back is made again. Say no for one that holds
+    /// data: the object is then `Stalled` with `Vanished`, and is polled until the resource is restored.
+    fn replace_vanished(&self, _object: &K) -> bool {
+        true
+    }
+
+    /// Whether the resource is only looked at: by [`adopt`](Self::adopt), or else by its
+    /// [name](Self::external_name). Only `find`, `phase` and `show` run. The id is not stored, and the
+    /// finalizer, which should be lazy, is released.
+    fn observe_only(&self, _object: &K) -> bool {
+        false
+    }
+
+    /// The account or server within which an id means one resource. With one, no two objects of the kind get
+    /// the same resource, even if they ask at the same moment.
+    ///
+    /// It is stored in status, so it must be no secret. If it changes while the object has a resource, the
+    /// object is `Stalled` with `ScopeChanged`, since the id may name somebody else's there.
+    fn exclusive_in(&self, _object: &K, _ctx: &Ctx) -> Option<String> {
+        None
     }
 
     /// The id of an existing resource to take over. While there is one, nothing is created. Once adopted,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{ExternalResource, Lookup, Phase, grace::Grace};
-use crate::{Context, Failure, Object};
+use super::{ExternalResource, Lookup, Phase, steps::Steps};
+use crate::{Failure, Object};
 
 pub(super) struct Seen<T> {
     pub(super) observed: T,
@@ -23,43 +23,49 @@ impl<T> Sighting<T> {
     }
 }
 
-/// Finds the object's resources. A look that begins after the grace, and succeeds, ends the mark.
-pub(super) async fn look<K: Object, R: ExternalResource<K>>(
-    resource: &R,
-    grace: &Grace,
-    object: &mut K,
-    ctx: &Context<K>,
-) -> Result<Sighting<R::Observed>, Failure> {
-    let record = R::record(object).clone();
-    let doubt = grace.left(ctx.token(), record.mark());
-    let mut seen = Vec::from_iter(match record.id() {
-        Some(id) => find_by_id(resource, object, id, ctx).await?,
-        None => None,
-    });
-    // The look that ends a mark also goes by token, to notice what an earlier attempt has left.
-    if seen.iter().all(|seen| seen.phase == Phase::Deleted) || record.is_pending() && doubt.is_none() {
-        let answered = record.id().filter(|_| !seen.is_empty());
-        let tagged = resource.find(object, Lookup::Token(ctx.token()), ctx).await?;
-        let others = tagged.into_iter().filter(|observed| Some(R::id(observed)) != answered);
-        seen.extend(others.map(|observed| Seen { phase: resource.phase(object, &observed), observed }));
+impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
+    /// Finds the object's resources. A look that begins after the grace, and succeeds, ends the mark.
+    pub(super) async fn look(&self, object: &mut K) -> Result<Sighting<R::Observed>, Failure> {
+        let (resource, record) = (self.resource(), R::record(object).clone());
+        let doubt = self.external.grace.left(self.ctx.token(), record.mark());
+        let mut seen = Vec::from_iter(match record.held() {
+            Some(id) => self.find_by_id(object, id).await?,
+            None => None,
+        });
+        let has_token = record.name().is_none() && resource.external_name(object).is_none();
+        // The look that ends a mark also goes by token, to notice what an earlier attempt has left.
+        let ends_mark = record.is_pending() && doubt.is_none();
+        if has_token && (ends_mark || seen.iter().all(|seen| seen.phase == Phase::Deleted)) {
+            let answered = record.id().filter(|_| !seen.is_empty());
+            let tagged = resource.find(object, Lookup::Token(self.ctx.token()), self.given).await?;
+            let others = tagged.into_iter().filter(|observed| Some(R::id(observed)) != answered);
+            seen.extend(others.map(|observed| Seen { phase: resource.phase(object, &observed), observed }));
+        }
+        seen.retain(|seen| seen.phase != Phase::Deleted);
+        seen.sort_by_key(|seen| {
+            (Some(R::id(&seen.observed)) != record.id(), matches!(seen.phase, Phase::Deleting(_)))
+        });
+        match doubt {
+            None if seen.is_empty() => R::record(object).give_up(),
+            None => R::record(object).clear_mark(),
+            Some(_) => {}
+        }
+        Ok(Sighting { standing: seen, doubt })
     }
-    seen.retain(|seen| seen.phase != Phase::Deleted);
-    seen.sort_by_key(|seen| {
-        (Some(R::id(&seen.observed)) != record.id(), matches!(seen.phase, Phase::Deleting(_)))
-    });
-    if doubt.is_none() {
-        R::record(object).clear_mark();
-    }
-    Ok(Sighting { standing: seen, doubt })
-}
 
-pub(super) async fn find_by_id<K: Object, R: ExternalResource<K>>(
-    resource: &R,
-    object: &K,
-    id: &str,
-    ctx: &Context<K>,
-) -> Result<Option<Seen<R::Observed>>, Failure> {
-    // A cloud that matches by prefix or pattern must not hand us someone else's resource.
-    let found = resource.find(object, Lookup::Id(id), ctx).await?.into_iter().find(|it| R::id(it) == id);
-    Ok(found.map(|observed| Seen { phase: resource.phase(object, &observed), observed }))
+    /// The resource with this id, whoever's it is, unless it is deleted.
+    pub(super) async fn find_standing(
+        &self,
+        object: &K,
+        id: &str,
+    ) -> Result<Option<Seen<R::Observed>>, Failure> {
+        Ok(self.find_by_id(object, id).await?.filter(|seen| seen.phase != Phase::Deleted))
+    }
+
+    async fn find_by_id(&self, object: &K, id: &str) -> Result<Option<Seen<R::Observed>>, Failure> {
+        let found = self.resource().find(object, Lookup::Id(id), self.given).await?;
+        // A cloud that matches by prefix or pattern must not hand us someone else's resource.
+        let found = found.into_iter().find(|it| R::id(it) == id);
+        Ok(found.map(|observed| Seen { phase: self.resource().phase(object, &observed), observed }))
+    }
 }

@@ -17,6 +17,22 @@ pub struct ExternalStatus {
     /// When the last create was begun. While it is set, a resource that cannot be found may yet appear.
     #[serde(skip_serializing_if = "Option::is_none")]
     pending_since: Option<String>,
+    /// The name that the object asked for when it got the resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    /// The account or server within which no other object may have the resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scope: Option<String>,
+    /// An id that the object is about to take, unless another object has or wants it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claim: Option<String>,
+}
+
+/// Where a resource is, besides its id.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Address {
+    pub(super) name: Option<String>,
+    pub(super) scope: Option<String>,
 }
 
 /// Tells one attempt to create from every other. The time is only ever compared, since it may come from
@@ -43,16 +59,67 @@ impl ExternalStatus {
         self.pending_since.clone().map(|since| Mark(self.create_attempts, since))
     }
 
-    pub(super) fn begin_attempt(&mut self, now: Timestamp) {
+    /// The id of the resource that is the object's, or that a create may have made.
+    pub(super) fn held(&self) -> Option<&str> {
+        self.id().or(self.name().filter(|_| self.is_pending()))
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub(super) fn scope(&self) -> Option<&str> {
+        self.scope.as_deref()
+    }
+
+    pub(super) fn claim(&self) -> Option<&str> {
+        self.claim.as_deref()
+    }
+
+    pub(super) fn begin_claim(&mut self, id: &str, scope: &str) {
+        (self.claim, self.scope) = (Some(id.to_owned()), Some(scope.to_owned()));
+    }
+
+    pub(super) fn withdraw_claim(&mut self) {
+        self.claim = None;
+        self.forget_unused_address();
+    }
+
+    pub(super) fn begin_attempt(&mut self, now: Timestamp, Address { name, scope }: Address) {
         *self = Self {
             id: None,
             create_attempts: Some(self.create_attempts.unwrap_or(0).wrapping_add(1)),
             pending_since: Some(now.to_string()),
+            name,
+            scope,
+            claim: None,
         };
+    }
+
+    pub(super) fn adopt(&mut self, id: &str, Address { name, scope }: Address) {
+        (self.id, self.name, self.scope, self.claim) = (Some(id.to_owned()), name, scope, None);
+    }
+
+    /// For a resource from before the operator gave names or scopes.
+    pub(super) fn complete(&mut self, Address { name, scope }: Address) {
+        self.name = self.name.take().or(name);
+        self.scope = self.scope.take().or(scope);
     }
 
     pub(super) fn clear_mark(&mut self) {
         self.pending_since = None;
+    }
+
+    /// Ends a mark whose create has made nothing.
+    pub(super) fn give_up(&mut self) {
+        self.clear_mark();
+        self.forget_unused_address();
+    }
+
+    fn forget_unused_address(&mut self) {
+        if self.id().is_none() && !self.is_pending() {
+            (self.name, self.scope) = (None, None);
+        }
     }
 }
 
@@ -86,20 +153,26 @@ mod tests {
     fn the_stored_format_stays() {
         let mut status = ExternalStatus::default();
         assert_eq!(json!(status), json!({}));
-        status.begin_attempt("2025-01-01T00:00:00.25Z".parse().unwrap());
+        status.begin_attempt("2025-01-01T00:00:00.25Z".parse().unwrap(), Address::default());
         status.set_id(Some("vpc-1"));
         let stored = json!({"id": "vpc-1", "createAttempts": 1, "pendingSince": "2025-01-01T00:00:00.25Z"});
         assert_eq!(json!(status), stored);
         assert_eq!(serde_json::from_value::<ExternalStatus>(stored).unwrap(), status);
+
+        let mut status = ExternalStatus::default();
+        status.begin_claim("shop", "main");
+        assert_eq!(json!(status), json!({"claim": "shop", "scope": "main"}));
+        status.adopt("shop", Address { name: Some("store".into()), scope: Some("main".into()) });
+        assert_eq!(json!(status), json!({"id": "shop", "name": "store", "scope": "main"}));
     }
 
     #[test]
     fn attempts_at_one_instant_have_different_marks() {
         let mut status = ExternalStatus::default();
-        status.begin_attempt(Timestamp::UNIX_EPOCH);
+        status.begin_attempt(Timestamp::UNIX_EPOCH, Address::default());
         let first = status.mark();
         status.clear_mark();
-        status.begin_attempt(Timestamp::UNIX_EPOCH);
+        status.begin_attempt(Timestamp::UNIX_EPOCH, Address::default());
         assert_ne!(status.mark(), first);
     }
 }

@@ -24,6 +24,8 @@ pub struct Failure {
     reason: Option<String>,
     retry: Retry,
     waiting: bool,
+    stalled: bool,
+    classified: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,13 @@ impl Failure {
         self
     }
 
+    /// Shows as `Stalled`, like a permanent failure, but is retried. It is for what only a person can mend, in a
+    /// place that no watch sees.
+    pub fn stalled(mut self) -> Self {
+        self.stalled = true;
+        self
+    }
+
     /// Retries after `delay` instead of with backoff.
     pub fn after(mut self, delay: Duration) -> Self {
         self.retry = Retry::After(delay);
@@ -63,6 +72,11 @@ impl Failure {
         self.retry == Retry::Never
     }
 
+    /// Whether it shows as `Stalled`: it is [permanent](Self::permanent) or [stalled](Self::stalled).
+    pub fn is_stalled(&self) -> bool {
+        self.stalled || self.retry() == Retry::Never
+    }
+
     /// Whether it was made by [`waiting`](Self::waiting).
     pub fn is_waiting(&self) -> bool {
         self.waiting
@@ -71,6 +85,11 @@ impl Failure {
     /// Whether its [reason](Self::reason) is `reason`, such as the library's own `ChildNotOwned`.
     pub fn has_reason(&self, reason: &str) -> bool {
         self.shown_reason() == reason
+    }
+
+    /// Runs a user's `on_failure`, which need not be idempotent, unless that has seen this failure.
+    pub(crate) fn classify_once(self, on_failure: impl FnOnce(Self) -> Self) -> Self {
+        if self.classified { self } else { Self { classified: true, ..on_failure(self) } }
     }
 
     /// The first error of type `E` in the chain of sources.
@@ -99,7 +118,14 @@ impl Failure {
 
 impl<E: Into<BoxError>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { error: error.into(), reason: None, retry: Retry::Backoff, waiting: false }
+        Self {
+            error: error.into(),
+            reason: None,
+            retry: Retry::Backoff,
+            waiting: false,
+            stalled: false,
+            classified: false,
+        }
     }
 }
 

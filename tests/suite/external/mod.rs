@@ -3,6 +3,10 @@
 mod crd;
 mod creation;
 mod deletion;
+mod exclusive;
 mod existing;
+mod explored;
 mod fake;
+mod named;
+mod shelf;
 mod vpc;

@@ -1,0 +1,100 @@
+//! The hook on an object that is being deleted.
+
+use tracing::info;
+
+use super::{
+    ExternalResource, Phase,
+    sighting::{Seen, Sighting},
+    status::Lent,
+    steps::Steps,
+};
+use crate::{Context, Failure, Object};
+
+/// Ends a deletion that has nothing to delete, and tells whether this was one. It needs no connection, so it
+/// frees an object whose cloud is out of reach.
+pub(super) async fn leave<K: Object, Ctx, R: ExternalResource<K, Ctx>>(
+    resource: &R,
+    object: &mut K,
+    ctx: &Context<K>,
+) -> Result<bool, Failure> {
+    R::record(object).withdraw_claim();
+    let record = R::record(object).clone();
+    let retains = resource.retain(object);
+    if resource.external_name(object).is_some() && record.held().is_none() && !record.is_pending() {
+        resource.show(Lent::new(object, R::record).object, None);
+        return Ok(true);
+    }
+    if !retains && !resource.observe_only(object) {
+        return Ok(false);
+    }
+    info!(id = record.held(), token = ctx.token(), "released the external resource, and left it in place");
+    let note = match record.held() {
+        Some(id) => format!("Left {id} in place"),
+        None => format!("Left in place whatever has the token {}", ctx.token()),
+    };
+    ctx.event("Retained", note);
+    Ok(true)
+}
+
+impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
+    /// Succeeds once nothing of the object's is left in the cloud, and nothing more can appear.
+    pub(super) async fn remove(&self, object: &mut K) -> Result<(), Failure> {
+        self.address(object)?;
+        let mut sighting = self.look_at_remains(object).await?;
+        let asked = self.delete(object, &sighting.standing).await?;
+        if asked {
+            // A name allows no second resource to appear, and to wait would risk deleting its next owner's.
+            if R::record(object).name().is_some() {
+                R::record(object).clear_mark();
+            }
+            sighting = self.look_at_remains(object).await?;
+        }
+        if let Some(Seen { observed, phase }) = sighting.standing.first() {
+            let progress = if let Phase::Deleting(progress) = phase { progress } else { "" };
+            return Err(self.deleting(R::id(observed), progress));
+        }
+        if sighting.doubt.is_some() {
+            return Err(self.unconfirmed(sighting.doubt));
+        }
+        if let Some(id) = R::record(object).id() {
+            info!(id, "the external resource is deleted");
+            self.ctx.event("Deleted", if asked { format!("Deleted {id}") } else { format!("{id} is gone") });
+        }
+        R::record(object).set_id(None);
+        R::record(object).give_up();
+        self.show(object, None);
+        Ok(())
+    }
+
+    async fn look_at_remains(&self, object: &mut K) -> Result<Sighting<R::Observed>, Failure> {
+        let sighting = self.look(object).await?;
+        if let Some(Seen { observed, .. }) = sighting.standing.first() {
+            if R::record(object).id().is_none() {
+                R::record(object).set_id(Some(R::id(observed)));
+            }
+            self.show(object, Some(observed));
+        }
+        Ok(sighting)
+    }
+
+    /// Asks for the deletions that are not under way, and tells whether there were any.
+    async fn delete(&self, object: &K, standing: &[Seen<R::Observed>]) -> Result<bool, Failure> {
+        let mut result = Ok(false);
+        for Seen { observed, phase } in standing {
+            if matches!(phase, Phase::Deleting(_)) {
+                continue;
+            }
+            let id = R::id(observed);
+            self.resource().delete(object, observed, self.given).await?;
+            info!(id, "asked for the deletion of the external resource");
+            result = result.and(match phase {
+                Phase::DeleteFailed(cause) => {
+                    let message = format!("the deletion of {id} failed, and was asked for again: {cause}");
+                    Err(Failure::from(message).reason("DeleteFailed").after(self.external.recheck))
+                }
+                _ => Ok(true),
+            });
+        }
+        result
+    }
+}

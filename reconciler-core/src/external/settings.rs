@@ -1,0 +1,74 @@
+//! What a user can set on the hooks.
+
+use std::time::Duration;
+
+use super::grace::Grace;
+
+/// The hooks for a kind whose objects each have one [`ExternalResource`](super::ExternalResource):
+/// `Vpc::controller(client, External::new(vpcs))`.
+///
+/// Give the kind `#[reconciler(lazy_finalizer, status_first)]`. With the first, an object that never came
+/// near a create can be deleted at once; with the second, its last status survives a crash.
+#[derive(Debug)]
+pub struct External<R> {
+    pub(super) resource: R,
+    pub(super) grace: Grace,
+    pub(super) poll: Duration,
+    pub(super) recheck: Duration,
+    /// `None` is all namespaces.
+    pub(super) rivals_in: Option<Vec<String>>,
+}
+
+impl<R> External<R> {
+    /// Hooks that manage what `resource` describes.
+    pub fn new(resource: R) -> Self {
+        let grace = Grace::new(Duration::from_secs(60));
+        Self {
+            resource,
+            grace,
+            poll: Duration::from_secs(5 * 60),
+            recheck: Duration::from_secs(5),
+            rivals_in: None,
+        }
+    }
+
+    /// How long after a create "not found" proves nothing. The default is one minute.
+    ///
+    /// It must exceed the time that a create can stay in flight after we gave up on it, plus the time
+    /// until `find` shows it reliably. A longer one is safe, but delays the retry of a create of unknown
+    /// outcome, and the deletion of an object that was just created.
+    pub fn grace(mut self, period: Duration) -> Self {
+        self.grace.period = period;
+        self
+    }
+
+    /// How often a resource is checked for drift. The default is 5 minutes.
+    ///
+    /// # Panics
+    /// If `interval` is zero.
+    #[track_caller]
+    pub fn poll(mut self, interval: Duration) -> Self {
+        assert!(!interval.is_zero(), "the poll interval must be more than zero");
+        self.poll = interval;
+        self
+    }
+
+    /// How often the cloud is asked while a resource is yet to appear or to go. The default is 5 seconds.
+    ///
+    /// # Panics
+    /// If `interval` is zero.
+    #[track_caller]
+    pub fn recheck(mut self, interval: Duration) -> Self {
+        assert!(!interval.is_zero(), "the recheck interval must be more than zero");
+        self.recheck = interval;
+        self
+    }
+
+    /// Where to look for another object that has an [exclusive](super::ExternalResource::exclusive_in)
+    /// resource, besides the object's own namespace. The default is everywhere, which needs the right to list
+    /// the kind cluster-wide.
+    pub fn rivals_in(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.rivals_in = Some(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+}
