@@ -32,8 +32,12 @@ impl Clock {
 
 /// The instant after `delay`, which may be as long as a hook likes.
 pub(crate) fn after(delay: Duration) -> Instant {
+    later(Instant::now(), delay)
+}
+
+pub(crate) fn later(now: Instant, delay: Duration) -> Instant {
     const NEVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
-    Instant::now() + delay.min(NEVER)
+    now + delay.min(NEVER)
 }
 
 /// Jitter and ids. Clones share one sequence.

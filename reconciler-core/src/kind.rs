@@ -3,7 +3,9 @@
 use kube::Client;
 
 use crate::{
-    Controller, Object, ReconcileKind,
+    api::Object,
+    context::ReconcileKind,
+    controller::Controller,
     definition::Definition,
     pass::{Finalizes, erase},
 };

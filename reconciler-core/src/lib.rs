@@ -5,23 +5,29 @@
 //! retries. An [`Operator`] runs several controllers, on one replica or many.
 
 mod api;
-mod cache;
+mod backoff;
+mod claim;
 mod clock;
 mod conditions;
 mod context;
 mod controller;
 mod definition;
+mod env;
 mod error;
 pub mod external;
+mod failures;
 mod kind;
 mod operator;
 mod outcome;
 mod pass;
+mod source;
+mod status;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod text;
+mod writer;
 
-pub use api::{Object, ObjectKey, add_finalizer, remove_finalizer};
+pub use api::{Object, ObjectKey, add_finalizer, client, client_from, remove_finalizer};
 pub use conditions::{
     Condition, ConditionStatus, Conditions, ConditionsMut, HasConditions, Severity, StoredCondition,
 };

@@ -50,6 +50,11 @@ impl Compact {
         &self.head[METADATA.len()..self.metadata_end]
     }
 
+    /// All that is neither metadata nor status.
+    pub(super) fn rest(&self) -> &str {
+        &self.tail
+    }
+
     pub(super) fn finalizers(&self) -> Option<&str> {
         Some(&self.head[self.finalizers.clone()]).filter(|list| !list.is_empty())
     }

@@ -61,14 +61,28 @@ impl Endpoint {
     }
 
     pub(crate) async fn merge(&self, key: &ObjectKey, part: Part, patch: &Value) -> kube::Result<Reply> {
+        self.reply(self.merge_request(key, part, patch)).await
+    }
+
+    /// Sends the operations of a JSON patch as they are spelled.
+    pub(crate) async fn json_patch(&self, key: &ObjectKey, part: Part, body: Vec<u8>) -> kube::Result<Reply> {
+        // kube's own would respell them, and needs a feature.
+        let request = self.merge_request(key, part, &Value::Null).map(|mut request| {
+            let media_type = header::HeaderValue::from_static("application/json-patch+json");
+            request.headers_mut().insert(header::CONTENT_TYPE, media_type);
+            request.map(|_| body)
+        });
+        self.reply(request).await
+    }
+
+    fn merge_request(&self, key: &ObjectKey, part: Part, patch: &Value) -> Request {
         let requests = self.kind.requests(key.namespace());
         let params = PatchParams { field_manager: Some(self.field_manager.clone()), ..Default::default() };
         let patch = Patch::Merge(patch);
-        self.reply(match part {
+        match part {
             Part::Object => requests.patch(key.name(), &params, &patch),
             Part::Status => requests.patch_subresource("status", key.name(), &params, &patch),
-        })
-        .await
+        }
     }
 
     pub(crate) async fn apply(&self, key: &ObjectKey, object: &Value) -> kube::Result<Reply> {
@@ -123,7 +137,11 @@ pub(crate) fn within<T>(
 ) -> impl Future<Output = kube::Result<T>> {
     tokio::time::timeout(deadline, request).map(move |answer| {
         answer.unwrap_or_else(|_| {
-            Err(kube::Error::Service(format!("no answer from the API server within {deadline:?}").into()))
+            let problem = format!(
+                "no answer from the API server within {deadline:?}, or only 429, 503 and 504, which kube's default \
+                 client hides"
+            );
+            Err(kube::Error::Service(problem.into()))
         })
     })
 }

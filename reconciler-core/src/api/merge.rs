@@ -41,17 +41,17 @@ pub(crate) fn drop_nulls(value: &mut Value) {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
     use super::*;
 
-    pub(in crate::api) fn seeded() -> ProptestConfig {
+    pub(crate) fn seeded() -> ProptestConfig {
         ProptestConfig { rng_seed: RngSeed::Fixed(2519), failure_persistence: None, ..Default::default() }
     }
 
-    pub(in crate::api) fn any_value() -> impl Strategy<Value = Value> {
+    pub(crate) fn any_value() -> impl Strategy<Value = Value> {
         let leaf = prop_oneof![
             (0..3).prop_map(Value::from),
             "[xy]?".prop_map(Value::from),

@@ -1,18 +1,20 @@
 //! Requests to the API server, and the objects that they return.
 
+mod client;
 mod compact;
 mod endpoint;
 mod events;
 mod finalizer;
+pub(crate) mod guard;
 mod key;
 mod kind;
 pub(crate) mod merge;
 pub(crate) mod names;
 mod raw;
-mod replay;
-mod status;
+mod tree;
 mod version;
 
+pub use client::{client, client_from};
 pub(crate) use compact::Compact;
 pub(crate) use endpoint::{Endpoint, Part, Reply, code_of, open, retry_after, within};
 pub(crate) use events::{EventType, Recorder};
@@ -21,6 +23,4 @@ pub use key::ObjectKey;
 pub(crate) use kind::Kind;
 pub use kind::Object;
 pub(crate) use raw::{DecodeError, RawObject};
-pub(crate) use replay::{StatusChange, Winner};
-pub(crate) use status::TypedStatus;
 pub(crate) use version::Version;

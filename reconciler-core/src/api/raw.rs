@@ -4,9 +4,9 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-use super::{Compact, Object, ObjectKey, Version};
+use super::{Compact, Object, ObjectKey, Version, tree};
 
 /// Compact JSON without `managedFields`, beside the few fields that routing needs.
 ///
@@ -104,13 +104,13 @@ impl RawObject {
         })
     }
 
-    pub(crate) fn to_value(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(&self.json.whole())
+    pub(crate) fn to_value(&self) -> Value {
+        tree::parse(&self.json.whole())
     }
 
     /// `Null` if there is none.
-    pub(crate) fn status(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(self.status_text())
+    pub(crate) fn status(&self) -> Value {
+        tree::parse(self.status_text())
     }
 
     pub(crate) fn observed_generation(&self) -> Option<i64> {
@@ -149,6 +149,60 @@ impl RawObject {
             annotations: Option<Texts>,
         }
         parse_metadata::<Metadata>(self.json.metadata()).annotations.unwrap_or_default()
+    }
+
+    /// Whether the removal of its last finalizer leaves it in place for a while, as it does a Pod.
+    pub(crate) fn has_grace_period(&self) -> bool {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            deletion_grace_period_seconds: Option<i64>,
+        }
+        parse_metadata::<Metadata>(self.json.metadata()).deletion_grace_period_seconds > Some(0)
+    }
+
+    /// On a kind without a generation, all that is neither metadata nor status counts as its spec.
+    pub(crate) fn differs_in_spec(&self, other: &Self) -> bool {
+        if self.generation.is_some() {
+            return self.generation != other.generation;
+        }
+        // The items of a list may lack the names of their type.
+        let content = |object: &Self| {
+            let mut content = object.to_value();
+            if let Some(members) = content.as_object_mut() {
+                members
+                    .retain(|name, _| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()));
+            }
+            content
+        };
+        self.json.rest() != other.json.rest() && content(self) != content(other)
+    }
+
+    /// Whether the labels, annotations, finalizers or owners differ.
+    pub(crate) fn differs_in_authored_metadata(&self, other: &Self) -> bool {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata<'a> {
+            #[serde(borrow)]
+            labels: Option<&'a RawValue>,
+            annotations: Option<&'a RawValue>,
+            finalizers: Option<&'a RawValue>,
+            owner_references: Option<&'a RawValue>,
+        }
+        let [ours, theirs] = [self, other].map(|object| {
+            let it: Metadata<'_> = parse_metadata(object.json.metadata());
+            [it.labels, it.annotations, it.finalizers, it.owner_references]
+                .map(|part| part.map(RawValue::get))
+        });
+        ours != theirs
+    }
+
+    pub(crate) fn metadata(&self) -> Value {
+        tree::parse(self.metadata_text())
+    }
+
+    pub(crate) fn metadata_text(&self) -> &str {
+        self.json.metadata()
     }
 
     pub(crate) fn status_text(&self) -> &str {
@@ -197,8 +251,8 @@ mod tests {
         });
         let raw = RawObject::parse(sent.to_string()).unwrap();
         sent["metadata"].as_object_mut().unwrap().remove("managedFields");
-        assert_eq!(raw.to_value().unwrap(), sent);
-        assert_eq!(raw.status().unwrap(), json!({"unknown": 1}));
+        assert_eq!(raw.to_value(), sent);
+        assert_eq!(raw.status(), json!({"unknown": 1}));
     }
 
     #[test]

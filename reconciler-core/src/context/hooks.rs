@@ -3,7 +3,7 @@
 use std::{future::ready, sync::Arc};
 
 use super::Context;
-use crate::{Failure, Outcome};
+use crate::outcome::{Failure, Outcome};
 
 /// Makes the world match a live object of kind `K`.
 ///

@@ -1,14 +1,15 @@
 //! Reads of declared kinds. Reading is subscribing.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use kube::core::Selector;
 
-use super::{Context, Query, Source, SourceId, misuse, step_failure};
+use super::Context;
 use crate::{
-    Failure,
-    api::{Kind, Object, ObjectKey, RawObject},
-    cache::{Health, Store},
+    api::{Kind, Object, ObjectKey},
+    env::{Declared, SourceId},
+    failures::{decode, misuse},
+    outcome::Failure,
 };
 
 /// What a hook wants to do with a kind.
@@ -44,8 +45,8 @@ impl<K: Object> Context<K> {
     pub async fn get_in<T: Object>(&self, namespace: &str, name: &str) -> Result<Option<T>, Failure> {
         let kind = Kind::of::<T>();
         let key = ObjectKey::new(kind.namespaced.then_some(namespace), name);
-        for (id, source) in self.declared(&kind, Use::Read, key.namespace())? {
-            if let Some(object) = self.read(id, source, &key).await? {
+        for (_, declared) in self.declared(&kind, Use::Read, key.namespace())? {
+            if let Some(object) = declared.source.get_for(&self.subject.key, &key).await? {
                 return Ok(Some(decode(&object)?));
             }
         }
@@ -67,25 +68,11 @@ impl<K: Object> Context<K> {
         let kind = Kind::of::<T>();
         let namespace = namespace.filter(|_| kind.namespaced);
         let mut found = BTreeMap::new();
-        for (id, source) in self.declared(&kind, Use::Read, namespace)? {
-            let query =
-                Query::Matching { namespace: namespace.map(str::to_owned), selector: selector.clone() };
-            self.env.tracker.lock().track(&self.subject.key, id, query);
-            let objects = source.read_all(|store| store.keys_in(namespace)).await?;
-            found.extend(objects.into_iter().filter(|o| o.matches(selector)).map(|o| (o.key.clone(), o)));
+        for (_, declared) in self.declared(&kind, Use::Read, namespace)? {
+            let objects = declared.source.list_for(&self.subject.key, namespace, selector).await?;
+            found.extend(objects.into_iter().map(|object| (object.key.clone(), object)));
         }
         found.values().map(|object| decode(object)).collect()
-    }
-
-    pub(super) async fn read(
-        &self,
-        id: SourceId,
-        source: &Source,
-        key: &ObjectKey,
-    ) -> Result<Option<Arc<RawObject>>, Failure> {
-        self.env.tracker.lock().track(&self.subject.key, id, Query::Named(key.clone()));
-        source.require_synced()?;
-        source.read(key).await
     }
 
     /// The declarations of `kind` that reach into `namespace`; at least one.
@@ -94,11 +81,10 @@ impl<K: Object> Context<K> {
         kind: &Kind,
         wanted: Use,
         namespace: Option<&str>,
-    ) -> Result<Vec<(SourceId, &Source)>, Failure> {
-        let of_kind =
-            |source: &Source| source.cache.scope.kind == *kind && (source.owned || wanted == Use::Read);
-        let reaches = |source: &Source| namespace.is_none() || source.cache.scope.covers(namespace);
-        let sources = &self.env.sources;
+    ) -> Result<Vec<(SourceId, &Declared)>, Failure> {
+        let of_kind = |it: &Declared| it.source.kind() == kind && (it.owned || wanted == Use::Read);
+        let reaches = |it: &Declared| namespace.is_none() || it.source.covers(namespace);
+        let sources = &self.env.declared;
         let declared: Vec<_> = sources.iter().enumerate().filter(|(_, s)| of_kind(s) && reaches(s)).collect();
         if !declared.is_empty() {
             return Ok(declared);
@@ -118,42 +104,4 @@ impl<K: Object> Context<K> {
             }
         }))
     }
-}
-
-impl Source {
-    pub(super) async fn read_all<Keys: IntoIterator<Item = ObjectKey, IntoIter: Send>>(
-        &self,
-        keys: impl FnOnce(&Store) -> Keys,
-    ) -> Result<Vec<Arc<RawObject>>, Failure> {
-        self.require_synced()?;
-        let keys = keys(&self.cache.store()).into_iter();
-        let mut objects = Vec::new();
-        for key in keys {
-            objects.extend(self.read(&key).await?);
-        }
-        Ok(objects)
-    }
-
-    async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<RawObject>>, Failure> {
-        let failed =
-            |error| step_failure(format!("read {} {key}", self.cache.scope.kind.name()), "ReadFailed", error);
-        self.api.read(key).await.map_err(failed)
-    }
-
-    fn require_synced(&self) -> Result<(), Failure> {
-        match self.cache.health() {
-            Health::Synced => Ok(()),
-            Health::Starting => {
-                Err(Failure::waiting("Syncing", format!("{} is being listed", self.cache.scope.kind)))
-            }
-            Health::Unreachable(problem) | Health::Refused(problem) => {
-                Err(Failure::from(problem).reason("KindUnavailable"))
-            }
-        }
-    }
-}
-
-/// Permanent, because a pass follows when the object changes.
-pub(crate) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
-    object.decode().map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
 }

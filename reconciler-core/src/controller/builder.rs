@@ -6,14 +6,16 @@ use futures::{Stream, StreamExt};
 use kube::{Client, core::Selector};
 
 use super::{
-    Watch,
-    plan::{Backoff, Plan, Settings, Trigger},
+    plan::Plan,
+    settings::{Settings, Trigger},
+    watch::Watch,
 };
 use crate::{
     api::{Kind, Object, ObjectKey},
-    cache::Scope,
+    backoff::Backoff,
     definition::Definition,
     pass::{AnyHooks, Behaviour},
+    source::{Namespaces, Scope},
 };
 
 /// The controller of kind `K`, ready to be tuned and [run](Self::run).
@@ -36,6 +38,7 @@ impl<K: Object> Controller<K> {
             agent: format!("{}-controller", kind.name().to_lowercase()),
             field_manager: None,
             scope: Scope::all(kind),
+            namespaces: Namespaces::All,
             declarations: Vec::new(),
             triggers: Vec::new(),
             workers: 2,
@@ -111,7 +114,7 @@ impl<K: Object> Controller<K> {
 
     /// Keeps to one namespace instead of the whole cluster.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.settings.scope.namespace = Some(namespace.into());
+        self.settings.namespaces = Namespaces::one(namespace.into());
         self
     }
 

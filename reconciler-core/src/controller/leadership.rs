@@ -3,7 +3,11 @@
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use md5::{Digest, Md5};
-use tokio::{sync::watch, time::timeout};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use tokio_util::{
     sync::CancellationToken,
     task::{TaskTracker, task_tracker::TaskTrackerToken},
@@ -32,6 +36,36 @@ struct Signals {
     interrupted: CancellationToken,
     lost: CancellationToken,
     passes: TaskTracker,
+    /// `None` without an election.
+    expiry: Option<Expiry>,
+}
+
+/// When a term ends unless its Lease is renewed. A pass looks at the clock itself, because a process that was frozen
+/// wakes its tasks in any order.
+#[derive(Clone)]
+pub(crate) struct Expiry(Arc<Mutex<Instant>>);
+
+impl Expiry {
+    pub(crate) fn at(end: Instant) -> Self {
+        Self(Arc::new(end.into()))
+    }
+
+    pub(crate) fn end(&self) -> Instant {
+        *self.0.lock()
+    }
+
+    /// Does nothing once it has passed, since a pass may have been cancelled for that.
+    pub(crate) fn postpone(&self, to: Instant) {
+        let mut end = self.0.lock();
+        if Instant::now() < *end {
+            *end = to;
+        }
+    }
+
+    fn has_passed(&self) -> bool {
+        let end = self.0.lock();
+        Instant::now() >= *end
+    }
 }
 
 impl Bucket {
@@ -47,7 +81,14 @@ pub(crate) struct Permit {
     pub(crate) interrupted: CancellationToken,
     /// The whole pass must stop at once.
     pub(crate) lost: CancellationToken,
+    expiry: Option<Expiry>,
     _running: TaskTrackerToken,
+}
+
+impl Permit {
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expiry.as_ref().is_some_and(Expiry::has_passed)
+    }
 }
 
 impl Leadership {
@@ -56,8 +97,8 @@ impl Leadership {
     }
 
     /// Lets passes run on the keys of `bucket`, and has every controller queue them.
-    pub(crate) fn open(&self, bucket: usize) -> Term {
-        let signals = Signals::default();
+    pub(crate) fn open(&self, bucket: usize, expiry: Option<Expiry>) -> Term {
+        let signals = Signals { expiry, ..Signals::default() };
         self.0.send_modify(|buckets| {
             buckets[bucket] = Bucket { terms: buckets[bucket].terms + 1, current: Some(signals.clone()) };
         });
@@ -66,9 +107,11 @@ impl Leadership {
 
     pub(crate) fn admit(&self, key: &ObjectKey) -> Option<Permit> {
         let buckets = self.0.borrow();
-        let Signals { interrupted, lost, passes } =
+        let Signals { interrupted, lost, passes, expiry } =
             buckets[bucket_of(key, buckets.len())].current.as_ref()?;
-        Some(Permit { interrupted: interrupted.clone(), lost: lost.clone(), _running: passes.token() })
+        let (interrupted, lost, expiry) = (interrupted.clone(), lost.clone(), expiry.clone());
+        Some(Permit { interrupted, lost, expiry, _running: passes.token() })
+            .filter(|permit| !permit.has_expired())
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Vec<Bucket>> {
@@ -97,7 +140,7 @@ impl Term {
     /// are interrupted, and their status is stored.
     pub(crate) async fn drain(&self, grace: Duration) {
         self.close();
-        let Signals { interrupted, lost, passes } = &self.signals;
+        let Signals { interrupted, lost, passes, .. } = &self.signals;
         if timeout(grace, passes.wait()).await.is_err() {
             interrupted.cancel();
             if timeout(LAST_WRITES, passes.wait()).await.is_err() {

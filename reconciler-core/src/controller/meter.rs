@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{Outcome, outcome::Retry, pass::Report};
+use crate::{
+    outcome::{Outcome, Retry},
+    pass::{Causes, Report},
+};
 
 /// How a pass ended, in controller-runtime's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +17,8 @@ pub(crate) enum PassResult {
     /// Waiting, with backoff.
     Requeue,
     RequeueAfter,
+    /// The replica stopped leading the object in mid-pass.
+    Cancelled,
 }
 
 impl PassResult {
@@ -36,15 +41,11 @@ impl PassResult {
 
 /// The measurements of one controller.
 pub(crate) trait Meter: Send + Sync {
-    /// A key became ready to run.
-    fn queued(&self) {}
-    /// How many keys are ready to run.
-    fn queue_depth(&self, _depth: usize) {}
-    fn pass_started(&self, _waited: Duration) {}
+    /// `depth` keys are ready to run. Since the last call `queued` became so, and `retried` got a timer.
+    fn queue_changed(&self, _depth: usize, _queued: u64, _retried: u64) {}
+    fn pass_started(&self, _waited: Duration, _causes: Causes) {}
     fn pass_ended(&self, _result: PassResult, _took: Duration) {}
     fn panicked(&self) {}
-    /// A key was scheduled to run again after a delay.
-    fn retried(&self) {}
 }
 
 /// Measures nothing.

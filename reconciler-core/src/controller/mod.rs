@@ -1,21 +1,26 @@
-//! Runs passes: the queue, the workers and what wakes them.
+//! Runs passes.
+//!
+//! The watches fill an `inbox`. The `driver` takes from it, has `route` say which keys each notice concerns, and
+//! tells the `machine`, which alone decides what runs when.
 
 mod builder;
 mod driver;
-mod echo;
+mod inbox;
 mod leadership;
+mod machine;
 mod meter;
 mod needs;
-mod piecemeal;
 mod plan;
-mod queue;
 mod route;
+mod settings;
+mod under_kube;
 mod watch;
+mod worker;
 
 pub use self::{builder::Controller, watch::Watch};
 pub(crate) use self::{
     driver::Driver,
-    leadership::Leadership,
+    leadership::{Expiry, Leadership},
     meter::{Meter, PassResult},
     needs::{Access, Needs},
     plan::{Assembled, Plan},

@@ -1,6 +1,6 @@
 //! What a controller needs from the cluster: the source of its RBAC and its start-up checks.
 
-use crate::{api::Kind, definition::CrdRecipe};
+use crate::{api::Kind, definition::CrdRecipe, source::Namespaces};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Needs {
@@ -21,6 +21,5 @@ pub(crate) struct Needs {
 #[derive(Clone, Debug)]
 pub(crate) struct Access {
     pub(crate) kind: Kind,
-    /// `None` means the whole cluster.
-    pub(crate) namespace: Option<String>,
+    pub(crate) namespaces: Namespaces,
 }

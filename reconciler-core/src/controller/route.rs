@@ -1,48 +1,133 @@
-//! From a change of a declared kind to the keys that it concerns.
+//! From what a watch has told to the keys that it concerns, and why.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use super::watch::Declaration;
+use super::{
+    inbox::Letter,
+    leadership::Leadership,
+    machine::{Event, Wake},
+    plan::Assembled,
+    watch::Declaration,
+};
 use crate::{
     api::{DecodeError, Kind, ObjectKey, RawObject},
-    cache::Change,
-    context::{Env, SourceId},
-    pass::Panicked,
+    env::{Env, SourceId},
+    pass::{Cause, Causes, Departed, Panicked},
+    source::{Change, Notice},
 };
 
-pub(super) fn concerned(
-    env: &Env,
-    id: SourceId,
-    declaration: &Declaration,
-    change: &Change,
-) -> BTreeSet<ObjectKey> {
-    let mut keys = env.tracker.lock().readers(id, change);
-    if declaration.owned {
-        // The old state too: whoever loses a child must learn of it.
-        keys.extend(
-            change.previous.iter().chain([&change.object]).filter_map(|child| owner_of(child, env.kind())),
-        );
+pub(super) struct Router<'a> {
+    env: &'a Env,
+    declarations: &'a [Declaration],
+    leadership: &'a Leadership,
+    /// Another watch tells of the reconciled objects at a pace of its own, so no position says what is yet to come.
+    is_watched_twice: bool,
+}
+
+impl<'a> Router<'a> {
+    pub(super) fn new(controller: &'a Assembled, leadership: &'a Leadership) -> Self {
+        let (env, declarations) = (&*controller.env, &controller.settings.declarations[..]);
+        let is_watched_twice = declarations.iter().any(|it| it.scope.kind.is_same_as(env.kind()));
+        Self { env, declarations, leadership, is_watched_twice }
     }
-    if keys.is_empty() && declaration.mapper.is_none() {
-        return keys;
-    }
-    // A filter that fails must not hide a change.
-    if !declaration
-        .filters
-        .iter()
-        .all(|filter| call_user("filter", change, || filter(change)).unwrap_or(true))
-    {
-        return BTreeSet::new();
-    }
-    if let Some(mapper) = &declaration.mapper {
-        for state in change.previous.iter().chain([&change.object]) {
-            keys.extend(call_user("mapping function", change, || mapper(state)).into_iter().flatten());
+
+    pub(super) fn route(&self, letter: Letter, tell: &mut impl FnMut(Event)) {
+        let Letter { source, reach, notice, is_folded } = letter;
+        match (source, notice) {
+            (None, Notice::Changed(change)) => {
+                if !change.listed && !self.is_watched_twice {
+                    tell(Event::WatchReached(reach, Some(change.object.version.clone())));
+                }
+                let key = change.object.key.clone();
+                tell(if change.deleted {
+                    let led = self.leadership.admit(&key).is_some();
+                    Event::Departed(Departed { last_seen: change.object, witnessed: !change.listed, led })
+                } else {
+                    Event::Changed(key, Wake::own(&change, causes_of(&change)))
+                });
+            }
+            (None, Notice::Reached(version)) if !self.is_watched_twice => {
+                tell(Event::WatchReached(reach, version))
+            }
+            (Some(id), Notice::Changed(change)) => {
+                let declaration = &self.declarations[id];
+                let is_same_kind = declaration.scope.kind.is_same_as(self.env.kind());
+                for (key, cause) in self.concerned(id, &change, is_folded) {
+                    let mut wake = match is_same_kind && key == change.object.key {
+                        true => Wake::own(&change, cause.into()),
+                        false => Wake::other(&change, cause.into(), is_folded),
+                    };
+                    wake.debounce = declaration.debounce;
+                    tell(Event::Changed(key, wake));
+                }
+            }
+            (Some(id), Notice::Synced) => {
+                for reader in self.env.declared[id].source.readers_within(reach.namespace()) {
+                    tell(Event::Wanted(reader, Cause::Dependency.into()));
+                }
+            }
+            (_, Notice::Reached(_)) | (None, Notice::Synced) => {}
         }
     }
-    keys
+
+    fn concerned(&self, id: SourceId, change: &Change, is_folded: bool) -> BTreeMap<ObjectKey, Cause> {
+        let declaration = &self.declarations[id];
+        let states = || change.previous.iter().chain([&change.object]);
+        let readers = self.env.declared[id].source.readers_of(change, is_folded);
+        let mut keys = BTreeMap::from_iter(readers.into_iter().map(|reader| (reader, Cause::Dependency)));
+        if declaration.owned {
+            // The old state too: whoever loses a child must learn of it.
+            keys.extend(states().filter_map(|child| Some((owner_of(child, self.env.kind())?, Cause::Child))));
+        }
+        if keys.is_empty() && declaration.mapper.is_none() {
+            return keys;
+        }
+        // A filter that fails must not hide a change, nor one that cannot see the states in between.
+        let mut filters = declaration.filters.iter();
+        if !is_folded && !filters.all(|filter| call_user("filter", change, || filter(change)).unwrap_or(true))
+        {
+            return BTreeMap::new();
+        }
+        if let Some(mapper) = &declaration.mapper {
+            let mapped = states().filter_map(|state| call_user("mapping function", change, || mapper(state)));
+            for key in mapped.flatten() {
+                keys.entry(key).or_insert(Cause::Dependency);
+            }
+        }
+        keys
+    }
+}
+
+/// Which parts of a reconciled object have changed.
+fn causes_of(change: &Change) -> Causes {
+    let (Some(old), new) = (&change.previous, &change.object) else { return Cause::Created.into() };
+    let mut causes = Causes::default();
+    if new.deleting && !old.deleting {
+        causes.add(Cause::Deletion);
+    } else if new.differs_in_spec(old) {
+        causes.add(Cause::Spec);
+    }
+    if new.status_text() != old.status_text() {
+        causes.add(Cause::Status);
+    }
+    if causes.is_empty() || new.differs_in_authored_metadata(old) {
+        causes.add(Cause::Metadata);
+    }
+    causes
+}
+
+/// What changed while no replica was at work is a change too, although it comes in a list.
+pub(super) fn causes_at_start(object: &RawObject) -> Causes {
+    let mut causes = Causes::from(Cause::Start);
+    if object.deleting {
+        causes.add(Cause::Deletion);
+    } else if object.observed_generation().is_some_and(|observed| Some(observed) != object.generation) {
+        causes.add(Cause::Spec);
+    }
+    causes
 }
 
 fn owner_of(child: &RawObject, kind: &Kind) -> Option<ObjectKey> {

@@ -6,7 +6,7 @@ use kube::core::Selector;
 
 use crate::{
     api::{DecodeError, Kind, Object, ObjectKey, RawObject},
-    cache::{Change, Scope},
+    source::{Change, Namespaces, Scope},
 };
 
 type Filter = Box<dyn Fn(&Change) -> Result<bool, DecodeError> + Send>;
@@ -25,8 +25,8 @@ pub struct Watch<T> {
 
 pub(crate) struct Declaration {
     pub(crate) scope: Scope,
-    /// No namespace was chosen, so the controller's applies.
-    pub(super) inherits_namespace: bool,
+    /// `None` stands for the controller's.
+    pub(super) namespaces: Option<Namespaces>,
     pub(crate) owned: bool,
     pub(super) adopts: bool,
     pub(super) filters: Vec<Filter>,
@@ -39,7 +39,7 @@ impl<T: Object> Watch<T> {
     pub fn new() -> Self {
         let declaration = Declaration {
             scope: Scope::all(Kind::of::<T>()),
-            inherits_namespace: true,
+            namespaces: None,
             owned: false,
             adopts: false,
             filters: Vec::new(),
@@ -51,15 +51,13 @@ impl<T: Object> Watch<T> {
 
     /// Watches this namespace only. For several, declare the kind once for each.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.declaration.scope.namespace = Some(namespace.into());
-        self.declaration.inherits_namespace = false;
+        self.declaration.namespaces = Some(Namespaces::one(namespace.into()));
         self
     }
 
     /// Watches all namespaces, even if the controller keeps to one.
     pub fn all_namespaces(mut self) -> Self {
-        self.declaration.scope.namespace = None;
-        self.declaration.inherits_namespace = false;
+        self.declaration.namespaces = Some(Namespaces::All);
         self
     }
 

@@ -27,7 +27,11 @@ pub use self::{
     election::Election,
     manifests::{Manifests, offline_client},
 };
-use crate::{Controller, Error, Object, controller::Plan};
+use crate::{
+    api::Object,
+    controller::{Controller, Plan},
+    error::Error,
+};
 
 /// Runs controllers together. They share one watch per kind and scope, and stop together.
 #[must_use = "an operator does nothing until it is run"]

@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::election::Rules;
-use crate::controller::{Access, Needs};
+use crate::{
+    controller::{Access, Needs},
+    source::Reach,
+};
 
 /// What one rule is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,9 +29,11 @@ impl Target {
         Self { namespace, group: group.into(), resource: resource.into(), subresource: None, name: None }
     }
 
-    fn of(Access { kind, namespace }: &Access) -> Self {
-        let namespace = namespace.as_deref().filter(|_| kind.namespaced);
-        Self::new(namespace, &kind.resource.group, &kind.resource.plural)
+    /// One for each namespace of `access`.
+    fn of(Access { kind, namespaces }: &Access) -> Vec<Self> {
+        let target =
+            |reach: &Reach| Self::new(reach.namespace(), &kind.resource.group, &kind.resource.plural);
+        namespaces.reaches(kind).iter().map(target).collect()
     }
 
     fn subresource(&self, subresource: &'static str) -> Self {
@@ -67,26 +72,32 @@ pub(super) struct Permissions(BTreeMap<Target, BTreeSet<&'static str>>);
 
 impl Permissions {
     pub(super) fn add_controller(&mut self, needs: &Needs) {
-        let primary = Target::of(&needs.primary);
-        self.allow(primary.clone(), &["get", "list", "watch"]);
-        if needs.patches_primary {
-            self.allow(primary.clone(), &["patch"]);
+        for primary in Target::of(&needs.primary) {
+            self.allow(primary.clone(), &["get", "list", "watch"]);
+            if needs.patches_primary {
+                self.allow(primary.clone(), &["patch"]);
+            }
+            if needs.writes_status {
+                self.allow(primary.subresource("status"), &["patch"]);
+            }
+            if needs.records_events {
+                let namespace = if needs.primary.kind.namespaced {
+                    primary.namespace.as_deref()
+                } else {
+                    Some("default")
+                };
+                self.allow(Target::new(namespace, "events.k8s.io", "events"), &["create", "patch"]);
+            }
+            if !needs.owned.is_empty() {
+                // Clusters that enforce owner references, such as OpenShift, ask this of `blockOwnerDeletion`.
+                self.allow(primary.subresource("finalizers"), &["update"]);
+            }
         }
-        if needs.writes_status {
-            self.allow(primary.subresource("status"), &["patch"]);
+        for owned in needs.owned.iter().flat_map(Target::of) {
+            self.allow(owned, &["create", "delete", "get", "list", "patch", "watch"]);
         }
-        if needs.records_events {
-            let namespace =
-                if needs.primary.kind.namespaced { primary.namespace.as_deref() } else { Some("default") };
-            self.allow(Target::new(namespace, "events.k8s.io", "events"), &["create", "patch"]);
-        }
-        for owned in &needs.owned {
-            self.allow(Target::of(owned), &["create", "delete", "get", "list", "patch", "watch"]);
-            // Clusters that enforce owner references, such as OpenShift, ask this of `blockOwnerDeletion`.
-            self.allow(primary.subresource("finalizers"), &["update"]);
-        }
-        for read in &needs.read {
-            self.allow(Target::of(read), &["list", "watch"]);
+        for read in needs.read.iter().flat_map(Target::of) {
+            self.allow(read, &["list", "watch"]);
         }
     }
 
@@ -133,10 +144,16 @@ mod tests {
     use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 
     use super::*;
-    use crate::api::{Kind, Object};
+    use crate::{
+        api::{Kind, Object},
+        source::Namespaces,
+    };
 
     fn access<K: Object>(namespace: Option<&str>) -> Access {
-        Access { kind: Kind::of::<K>(), namespace: namespace.map(Into::into) }
+        Access {
+            kind: Kind::of::<K>(),
+            namespaces: namespace.map_or(Namespaces::All, |name| Namespaces::one(name.into())),
+        }
     }
 
     fn watching(primary: Access) -> Needs {

@@ -2,22 +2,26 @@
 
 use std::{num::NonZeroU32, pin::pin, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::future::{join_all, select_all};
 use kube::Client;
 use tokio::{select, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Operator, blueprint::Blueprint, checks, crds, election::Campaign};
+use super::{Operator, blueprint::Blueprint, checks, crds, election::Candidate};
 use crate::{
-    Error,
-    cache::{Cache, Health, Watches},
     clock::{Clock, Dice},
     controller::{Assembled, Driver, Leadership, Meter, Plan},
+    env::Env,
+    error::Error,
     outcome::describe,
+    source::Watches,
 };
 
 /// How long the last events may delay the end of the process.
 const LAST_EVENTS: Duration = Duration::from_secs(2);
+
+/// How long a kind that cannot be listed keeps a replica out of the election, and its other controllers with it.
+const WAIT_FOR_ALL_KINDS: Duration = Duration::from_secs(30);
 
 /// An operator that is put together, and has sent no request yet.
 struct Run {
@@ -82,21 +86,25 @@ impl Run {
     #[cfg(feature = "metrics")]
     fn with_metrics(mut self, plans: Vec<Plan>, metrics: super::Metrics) -> Result<Self, Error> {
         let election = self.blueprint.election.as_ref();
-        let instruments = super::metrics::Instruments::new(metrics, self.leadership.clone(), election);
+        let instruments = super::metrics::Instruments::new(
+            metrics,
+            self.watches.clone(),
+            self.leadership.clone(),
+            election,
+        );
         instruments.count(&mut self.client);
         for mut plan in plans {
             instruments.count(&mut plan.settings.client);
             let meter = instruments.meter(&plan);
             self.add(plan, meter)?;
         }
-        let serving = instruments.serve(self.watches.clone())?;
+        let serving = instruments.serve()?;
         self.tasks.spawn(async { match serving.await {} });
         Ok(self)
     }
 
     fn add(&mut self, plan: Plan, meter: Arc<dyn Meter>) -> Result<(), Error> {
-        let controller =
-            plan.assemble(self.clock, &self.dice, |scope| Some(self.watches.cache_for(scope)))?;
+        let controller = plan.assemble(self.clock, &self.dice, Some(&self.watches))?;
         self.controllers.push((controller, meter));
         Ok(())
     }
@@ -105,7 +113,8 @@ impl Run {
         let (stopping, drained) = (CancellationToken::new(), CancellationToken::new());
         let (mut leading, mut recorders) = (JoinSet::new(), JoinSet::new());
         self.lead(&mut leading, stopping.clone());
-        self.watches.spawn(&mut self.tasks, &self.client, &self.dice);
+        let watching = self.watches.clone().run(self.client.clone(), self.dice.clone());
+        self.tasks.spawn(async { Err(Error::Crashed(watching.await)) });
         for (controller, meter) in self.controllers {
             let (env, drained) = (controller.env.clone(), drained.clone());
             recorders.spawn(async move {
@@ -113,13 +122,7 @@ impl Run {
                     recorder.run(drained.cancelled()).await;
                 }
             });
-            self.tasks.spawn(drive(
-                controller,
-                self.watches.clone(),
-                self.leadership.clone(),
-                meter,
-                stopping.clone(),
-            ));
+            self.tasks.spawn(drive(controller, self.leadership.clone(), meter, stopping.clone()));
         }
 
         let result = select! {
@@ -146,7 +149,7 @@ impl Run {
     fn lead(&self, task: &mut JoinSet<()>, stopping: CancellationToken) {
         let grace = self.blueprint.shutdown_grace;
         let Some(rules) = self.blueprint.election.clone() else {
-            let term = self.leadership.open(0);
+            let term = self.leadership.open(0, None);
             task.spawn(async move {
                 stopping.cancelled().await;
                 term.drain(grace).await;
@@ -154,42 +157,37 @@ impl Run {
             return;
         };
         let (client, leadership, dice) = (self.client.clone(), self.leadership.clone(), self.dice.clone());
-        let campaign = Campaign::new(client, rules, leadership, stopping.clone(), grace, self.clock, dice);
+        let candidate = Candidate::new(client, rules, leadership, stopping.clone(), grace, self.clock, dice);
         let watches = self.watches.clone();
-        let reconciled: Vec<_> = self
-            .controllers
-            .iter()
-            .filter_map(|(controller, _)| controller.env.primary.cache.clone())
-            .collect();
+        let envs = Vec::from_iter(self.controllers.iter().map(|(controller, _)| controller.env.clone()));
         task.spawn(async move {
             // A replica that cannot work must not take the objects from one that can.
-            if stopping.run_until_cancelled(can_work(&reconciled, &watches)).await.is_some() {
-                campaign.run(|| watches.catch_up()).await;
+            if stopping.run_until_cancelled(can_work(&envs, &watches)).await.is_some() {
+                candidate.campaign(|| watches.catch_up()).await;
             }
         });
     }
 }
 
-async fn can_work(reconciled: &[Arc<Cache>], watches: &Watches) {
-    join_all(reconciled.iter().map(|cache| cache.health_when(|health| *health == Health::Synced))).await;
+/// Resolves when every controller can work, or after a while if at least one can.
+async fn can_work(controllers: &[Arc<Env>], watches: &Watches) {
     watches.tried().await;
+    let usable = || controllers.iter().map(|env| Box::pin(env.primary.usable()));
+    if timeout(WAIT_FOR_ALL_KINDS, join_all(usable())).await.is_err() {
+        select_all(usable()).await;
+    }
 }
 
 async fn drive(
     controller: Assembled,
-    watches: Watches,
     leadership: Leadership,
     meter: Arc<dyn Meter>,
     stopping: CancellationToken,
 ) -> Result<(), Error> {
-    let agent = controller.settings.agent.clone();
-    if let Some(cache) = &controller.env.primary.cache {
-        cache
-            .filled()
-            .await
-            .map_err(|problem| Error::KindUnavailable { controller: agent.clone(), problem })?;
-    }
-    watches.tried().await;
+    let (agent, env) = (controller.settings.agent.clone(), &controller.env);
+    let usable = env.primary.usable_unless_refused().await;
+    usable.map_err(|problem| Error::KindUnavailable { controller: agent.clone(), problem })?;
+    join_all(Vec::from_iter(env.sources().map(|source| source.tried()))).await;
     tracing::info!(controller = agent, "the caches are filled; starting passes");
     Driver::new(controller, leadership, meter).run(stopping).await;
     Ok(())

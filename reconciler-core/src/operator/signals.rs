@@ -4,7 +4,7 @@ use std::io;
 
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Runs `work`, whose argument resolves at the first signal. The second one cancels it.
 pub(super) async fn until_signalled<Work: Future<Output = Result<(), Error>>>(

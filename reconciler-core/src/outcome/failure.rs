@@ -12,7 +12,8 @@ const MAX_SOURCES: usize = 64;
 /// `?` makes one from any standard error, an `anyhow::Error` or a string. It shows in a log line, a
 /// Warning event and, for a kind with conditions, in `Reconciling` or `Stalled`. The pass is retried
 /// with backoff, unless the failure is [`permanent`](Self::permanent) or has a
-/// [delay](Self::after). A conflict from the API server is always retried, and only logged.
+/// [delay](Self::after). A conflict from the API server is always retried. If it is a lost race, it is only
+/// logged, until that has happened in five passes in a row.
 ///
 /// ```
 /// # use {reconciler_core::Failure, std::time::Duration};
@@ -100,16 +101,28 @@ impl Failure {
         chain(&*self.error).find_map(<dyn Error>::downcast_ref)
     }
 
+    /// Whether it is a conflict that a fresh read ends. One with another field manager stays.
+    pub(crate) fn is_lost_race(&self) -> bool {
+        let mut causes = self
+            .downcast_ref::<Box<kube::core::Status>>()
+            .into_iter()
+            .flat_map(|it| &it.details)
+            .flat_map(|it| &it.causes);
+        self.is_conflict() && causes.all(|cause| cause.reason != "FieldManagerConflict")
+    }
+
     pub(crate) fn retry(&self) -> Retry {
         if self.is_conflict() { Retry::Backoff } else { self.retry }
     }
 
     /// Its [reason](Self::reason), as status and events show it.
     pub fn shown_reason(&self) -> &str {
-        self.reason.as_deref().unwrap_or("InternalError")
+        self.reason
+            .as_deref()
+            .unwrap_or_else(|| if self.is_conflict() { "Conflict" } else { "InternalError" })
     }
 
-    /// Whether a write to the API server lost a race. Such a failure is retried whatever else it says.
+    /// Whether the API server answered a write with a conflict. Such a failure is retried whatever else it says.
     pub fn is_conflict(&self) -> bool {
         // kube's error has the boxed status as its source, also where `anyhow` hides the error itself.
         self.downcast_ref::<Box<kube::core::Status>>().is_some_and(|status| status.is_conflict())

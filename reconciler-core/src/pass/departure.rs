@@ -1,7 +1,11 @@
 //! Objects that were seen deleted: finalizing those that slipped away, and `observe_deletion`.
 
-use super::{Departed, Job, Memory, Pass, guard::guarded, visit::Visit};
-use crate::{Failure, Outcome, api::Object, context::decode, outcome::Retry};
+use super::{Departed, Job, Memory, Pass, guard::guarded, working_copy::WorkingCopy};
+use crate::{
+    api::Object,
+    failures::decode,
+    outcome::{Failure, Outcome, Retry},
+};
 
 impl<K: Object> Pass<K> {
     /// Anything but `Done` keeps a successor of the same name waiting, as a finalizer would have.
@@ -35,8 +39,11 @@ impl<K: Object> Pass<K> {
         memory: &mut Memory,
     ) -> Result<Outcome, Failure> {
         let last_seen = &departed.last_seen;
-        if !job.leading || !departed.is_unfinalized(&self.env.claim) || memory.notes(&last_seen.uid).finalized
-        {
+        if !departed.is_unfinalized(&self.env.claim) || memory.of(&last_seen.uid).is_finalized() {
+            return Ok(Outcome::Done);
+        }
+        if !job.leading && !departed.led {
+            tracing::debug!("the object disappeared with our finalizer, which is left to its leader");
             return Ok(Outcome::Done);
         }
         if !departed.witnessed {
@@ -46,12 +53,21 @@ impl<K: Object> Pass<K> {
             );
             return Ok(Outcome::Done);
         }
-        // Leaving a server-side selector looks the same on the watch.
-        if self.env.primary.endpoint.get(&job.key).await?.is_some_and(|now| now.uid == last_seen.uid) {
-            return Ok(Outcome::Done);
+        match self.env.primary.endpoint.get(&job.key).await? {
+            // Leaving a server-side selector looks the same on the watch.
+            Some(now) if now.uid == last_seen.uid => return Ok(Outcome::Done),
+            // The hook might remove what the successor's leader has made under the same name.
+            Some(_) if !job.leading => {
+                tracing::warn!(
+                    uid = &*last_seen.uid,
+                    "gave up with a vanished object not finalized: another replica leads its successor"
+                );
+                return Ok(Outcome::Done);
+            }
+            Some(_) | None => {}
         }
-        let notes = memory.notes(&last_seen.uid);
-        Visit::new(self, job, last_seen, decode(last_seen)?, notes)?.finalize_vanished().await
+        let carried = memory.of(&last_seen.uid);
+        WorkingCopy::new(self, job, last_seen, decode(last_seen)?, carried)?.finalize_vanished().await
     }
 
     async fn observe_deletion(&self, job: &Job, departed: &Departed) -> Result<(), Failure> {

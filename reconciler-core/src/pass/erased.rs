@@ -2,7 +2,10 @@
 
 use futures::future::{BoxFuture, FutureExt, ready};
 
-use crate::{Context, Failure, FinalizeKind, Outcome, ReconcileKind};
+use crate::{
+    context::{Context, FinalizeKind, ReconcileKind},
+    outcome::{Failure, Outcome},
+};
 
 type HookFuture<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Failure, clock::after};
+use crate::{clock::after, outcome::Failure};
 
 #[derive(Debug, thiserror::Error)]
 #[error("panicked: {0}")]

@@ -1,10 +1,12 @@
 //! What passes on one key hand on to each other.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, fmt, sync::Arc};
 
 use crate::{
-    api::{RawObject, StatusChange},
-    context::{Applied, Claim},
+    api::RawObject,
+    claim::Claim,
+    context::Applied,
+    status::{StatusChange, Winner},
 };
 
 #[derive(Default)]
@@ -12,14 +14,16 @@ pub(crate) struct Memory {
     /// Objects of this key that were seen deleted, oldest first. They come before a successor.
     pub(crate) departed: VecDeque<Departed>,
     /// A successor of the same name must never get these, so they go by UID.
-    notes: Vec<(Box<str>, Notes)>,
+    carried: Vec<(Box<str>, Carryover)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Departed {
     pub(crate) last_seen: Arc<RawObject>,
     /// The watch showed the deletion itself, so `last_seen` is how the object ended.
     pub(crate) witnessed: bool,
+    /// This replica led the key then. No other knows what is still owed, so the debt stays here.
+    pub(crate) led: bool,
 }
 
 impl Departed {
@@ -29,45 +33,94 @@ impl Departed {
     }
 }
 
-/// What is remembered about one object.
+/// What one pass on an object leaves for the next.
 #[derive(Default)]
-pub(crate) struct Notes {
-    /// `finalize_kind` has returned `Done`.
-    pub(crate) finalized: bool,
-    /// The writes that follow `Done` are through, so the object is left to those who still hold it.
-    pub(crate) released: bool,
+pub(crate) struct Carryover {
+    pub(crate) deletion: Deletion,
     /// The next hook starts from this, so that an id of an external resource outlives a failed write.
     pub(crate) unwritten: Option<StatusChange>,
     pub(crate) applied: Applied,
+    /// How many passes in a row have lost a race.
+    pub(crate) lost_races: u8,
+}
+
+/// How far this process has come with an object's deletion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Deletion {
+    #[default]
+    Pending,
+    /// `finalize_kind` has returned `Done`.
+    Finalized,
+    /// The writes that follow are through too, so the object is left to those who still hold it.
+    Released,
+}
+
+impl Carryover {
+    pub(super) fn is_finalized(&self) -> bool {
+        self.deletion != Deletion::Pending
+    }
+
+    /// After `Done` no hook will run that could say it again.
+    pub(super) fn winner(&self) -> Winner {
+        if self.is_finalized() { Winner::Ours } else { Winner::Theirs }
+    }
+
+    fn is_blank(&self) -> bool {
+        !self.is_finalized() && self.unwritten.is_none() && self.applied.is_empty() && self.lost_races == 0
+    }
+}
+
+/// What is lost if a memory is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Debt {
+    Finalize,
+    Status,
+}
+
+impl fmt::Display for Debt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Finalize => "a vanished object not finalized",
+            Self::Status => "a status unwritten",
+        })
+    }
 }
 
 impl Memory {
-    pub(crate) fn notes(&mut self, uid: &str) -> &mut Notes {
-        let index = self.notes.iter().position(|(known, _)| **known == *uid).unwrap_or_else(|| {
-            self.notes.reserve_exact(1);
-            self.notes.push((uid.into(), Notes::default()));
-            self.notes.len() - 1
+    pub(crate) fn of(&mut self, uid: &str) -> &mut Carryover {
+        let index = self.carried.iter().position(|(known, _)| **known == *uid).unwrap_or_else(|| {
+            self.carried.reserve_exact(1);
+            self.carried.push((uid.into(), Carryover::default()));
+            self.carried.len() - 1
         });
-        &mut self.notes[index].1
+        &mut self.carried[index].1
     }
 
-    pub(crate) fn forget(&mut self, uid: &str) {
-        self.notes.retain(|(known, _)| **known != *uid);
+    pub(super) fn forget(&mut self, uid: &str) {
+        self.carried.retain(|(known, _)| **known != *uid);
     }
 
-    /// What would be lost with this memory.
-    pub(crate) fn debt(&self, claim: &Claim) -> Option<&'static str> {
+    /// Forgets the objects that another replica leads now, as that knows better by the time that we do again.
+    pub(crate) fn hand_over(&mut self) -> Option<Debt> {
+        let has_departed = |uid: &str| self.departed.iter().any(|departed| *departed.last_seen.uid == *uid);
+        let dropped = self.carried.extract_if(.., |(uid, _)| !has_departed(uid));
+        (dropped.filter(|(_, carried)| carried.unwritten.is_some()).count() > 0).then_some(Debt::Status)
+    }
+
+    pub(crate) fn debt(&self, claim: &Claim) -> Option<Debt> {
         if self.departed.iter().any(|departed| departed.witnessed && departed.is_unfinalized(claim)) {
-            Some("a vanished object not finalized")
+            Some(Debt::Finalize)
         } else {
-            self.notes.iter().any(|(_, notes)| notes.unwritten.is_some()).then_some("a status unwritten")
+            self.carried.iter().any(|(_, carried)| carried.unwritten.is_some()).then_some(Debt::Status)
         }
     }
 
-    /// Frees what says nothing, and tells whether anything is left.
-    pub(crate) fn tidy(&mut self) -> bool {
-        self.notes
-            .retain(|(_, notes)| notes.finalized || notes.unwritten.is_some() || !notes.applied.is_empty());
-        !self.notes.is_empty() || !self.departed.is_empty()
+    /// Frees what says nothing.
+    pub(crate) fn tidy(&mut self) {
+        self.carried.retain(|(_, carried)| !carried.is_blank());
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.carried.is_empty() && self.departed.is_empty()
     }
 }

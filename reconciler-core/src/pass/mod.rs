@@ -1,11 +1,13 @@
 //! One pass on one key: which hook runs, and the writes around it.
 
+mod cause;
+mod decide;
 mod departure;
 mod erased;
 mod guard;
 mod memory;
 mod report;
-mod visit;
+mod working_copy;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,20 +18,25 @@ use tracing::{Instrument, Span, field::Empty};
 
 pub use self::erased::{Finalized, Finalizes, NotFinalized};
 pub(crate) use self::{
+    cause::{Cause, Causes},
     erased::{AnyHooks, erase},
     guard::Panicked,
-    memory::{Departed, Memory},
+    memory::{Debt, Departed, Memory},
     report::Report,
 };
 use self::{
+    decide::Duty,
     guard::{catching, guarded},
-    visit::Visit,
+    memory::Deletion,
+    working_copy::WorkingCopy,
 };
 use crate::{
-    Failure, Outcome,
     api::{EventType, Object, ObjectKey, RawObject},
     conditions::Lifecycle,
-    context::{Env, MAX_ATTEMPTS, WriteError, decode},
+    env::Env,
+    failures::decode,
+    outcome::{Failure, Outcome, Retry},
+    writer::{MAX_ATTEMPTS, WriteError},
 };
 
 pub(crate) type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
@@ -52,11 +59,25 @@ pub(crate) struct Pass<K> {
 /// The order for one pass.
 pub(crate) struct Job {
     pub(crate) key: ObjectKey,
+    pub(crate) causes: Causes,
     /// The object, where the caller has it instead of the cache.
     pub(crate) given: Option<Arc<RawObject>>,
     /// Whether this replica may write.
     pub(crate) leading: bool,
     pub(crate) interrupted: CancellationToken,
+}
+
+impl Job {
+    /// For a caller that has no queue and no election.
+    pub(crate) fn single(key: ObjectKey, given: Option<Arc<RawObject>>) -> Self {
+        Self {
+            key,
+            causes: Cause::Trigger.into(),
+            given,
+            leading: true,
+            interrupted: CancellationToken::new(),
+        }
+    }
 }
 
 /// A [`Pass`] of any kind.
@@ -68,14 +89,12 @@ pub(crate) trait AnyPass: Send + Sync {
 impl<K: Object> AnyPass for Pass<K> {
     fn run<'a>(&'a self, job: &'a Job, memory: &'a mut Memory) -> BoxFuture<'a, Report> {
         let kind = self.env.kind().name();
-        let span = tracing::info_span!("pass", kind, key = %job.key, generation = Empty, outcome = Empty);
+        let woken = tracing::info_span!("woken", causes = %job.causes);
+        let span = tracing::info_span!(parent: &woken, "pass", kind, key = %job.key, generation = Empty, outcome = Empty);
         async move {
-            let mut report = Report::default();
             // Filters and serde implementations are the user's code too.
-            if let Err(failure) = catching(self.run_on_key(job, memory, &mut report)).await {
-                self.log(&failure);
-                report.outcome = Err(failure);
-            }
+            let report =
+                catching(self.run_on_key(job, memory)).await.unwrap_or_else(|failure| self.failed(failure));
             Span::current().record("outcome", report.summary());
             tracing::debug!("the pass has ended");
             report
@@ -86,98 +105,90 @@ impl<K: Object> AnyPass for Pass<K> {
 }
 
 impl<K: Object> Pass<K> {
-    /// Returns the failures that are not logged yet; all else goes into `report`.
-    async fn run_on_key(&self, job: &Job, memory: &mut Memory, report: &mut Report) -> Result<(), Failure> {
-        if let Outcome::Requeue(delay) = self.see_off_departed(job, memory).await? {
-            report.outcome = Ok(Outcome::Requeue(delay));
-            return Ok(());
+    /// Fails with what is not logged yet.
+    async fn run_on_key(&self, job: &Job, memory: &mut Memory) -> Result<Report, Failure> {
+        // Rare, and the size of a pass's future shows in its CPU time.
+        if !memory.departed.is_empty()
+            && let later @ Outcome::Requeue(_) = Box::pin(self.see_off_departed(job, memory)).await?
+        {
+            return Ok(Report { outcome: Ok(later), ..Report::default() });
         }
         let current = match &job.given {
             Some(given) => Some(given.clone()),
             None => self.env.primary.read(&job.key).await?,
         };
-        let Some(mut current) = current else { return Ok(()) };
-        if let Some(generation) = current.generation {
-            Span::current().record("generation", generation);
-        }
-        if !job.leading {
-            // Whoever leads knows better by the time that we do again.
-            memory.forget(&current.uid);
-            report.seen = Some(current.version.clone());
-            return self.observe(job, &current).await;
-        }
-        for attempts_left in (0..MAX_ATTEMPTS).rev() {
-            *report = Report { seen: Some(current.version.clone()), ..Default::default() };
-            let Some(mut visit) = self.open(job, &current, memory)? else { break };
-            if current.deleting {
-                visit.finalize(report).await;
-                break;
+        let Some(current) = current else { return Ok(Report::default()) };
+        let seen = current.version.clone();
+        let report = catching(self.run_on_object(job, current, memory)).await;
+        let mut report = report.unwrap_or_else(|failure| self.failed(failure));
+        report.seen.get_or_insert(seen);
+        Ok(report)
+    }
+
+    /// The pass itself.
+    async fn run_on_object(
+        &self,
+        job: &Job,
+        mut current: Arc<RawObject>,
+        memory: &mut Memory,
+    ) -> Result<Report, Failure> {
+        let (mut attempts, mut is_busy) = (1, false);
+        loop {
+            Span::current().record("generation", current.generation);
+            let nothing_to_do = || Report { seen: Some(current.version.clone()), ..Report::default() };
+            let (claim, carried) = (&self.env.claim, memory.of(&current.uid));
+            if !current.deleting {
+                // A restore of etcd can undo a deletion.
+                carried.deletion = Deletion::Pending;
             }
-            match visit.prepare_finalizers().await {
-                Err(WriteError::Conflict(_)) if attempts_left > 0 => current = visit.stored(),
-                prepared => {
-                    visit.reconcile(prepared, report).await;
-                    break;
+            let Some(duty) =
+                decide::duty(&current, claim, self.is_selected(&current), job.leading, carried.deletion)
+            else {
+                return Ok(nothing_to_do());
+            };
+            let object: K = decode(&current).inspect_err(|misfit| {
+                // The event is the leader's to record.
+                if job.leading {
+                    self.env.record(&current, EventType::Warning, misfit.shown_reason(), misfit);
                 }
+            })?;
+            if duty != Duty::Finalize && !self.behaviour.filters.iter().all(|filter| filter(&object)) {
+                return Ok(nothing_to_do());
             }
+            if duty == Duty::Observe {
+                let observed = async move { self.behaviour.hooks.observe(&object).await };
+                guarded(observed, self.behaviour.timeout, &job.interrupted).await?;
+                return Ok(nothing_to_do());
+            }
+
+            let mut copy = WorkingCopy::new(self, job, &current, object, carried)?;
+            copy.writer().is_busy = is_busy;
+            let outcome = if duty == Duty::Finalize {
+                copy.call_finalize().await
+            } else {
+                match copy.prepare_finalizers().await {
+                    // The fresh object may call for another duty.
+                    Err(WriteError::Conflict { .. }) if attempts < MAX_ATTEMPTS => {
+                        attempts += 1;
+                        (current, is_busy) = (copy.writer().stored().clone(), copy.writer().is_busy);
+                        continue;
+                    }
+                    prepared => copy.call_reconcile(prepared).await,
+                }
+            };
+            let written =
+                if copy.carried.is_finalized() { copy.release().await } else { copy.store_status().await };
+            return Ok(copy.conclude(outcome, written));
         }
-        Ok(())
-    }
-
-    /// `None` if the object is none of our business just now.
-    fn open<'a>(
-        &'a self,
-        job: &'a Job,
-        stored: &Arc<RawObject>,
-        memory: &'a mut Memory,
-    ) -> Result<Option<Visit<'a, K>>, Failure> {
-        let notes = memory.notes(&stored.uid);
-        let object = if stored.deleting {
-            // No filter applies: it would strand the finalizer.
-            let owed = notes.finalized && !notes.released;
-            (owed || self.env.claim.holds(stored)).then(|| self.decode(stored)).transpose()?
-        } else {
-            self.admit(stored)?
-        };
-        object.map(|object| Visit::new(self, job, stored, object, notes)).transpose()
-    }
-
-    fn admit(&self, stored: &RawObject) -> Result<Option<K>, Failure> {
-        if !self.is_selected(stored) {
-            return Ok(None);
-        }
-        Ok(Some(self.decode(stored)?).filter(|object| self.passes_filters(object)))
-    }
-
-    fn passes_filters(&self, object: &K) -> bool {
-        self.behaviour.filters.iter().all(|filter| filter(object))
     }
 
     fn is_selected(&self, stored: &RawObject) -> bool {
         self.env.claim.is_of_our_class(stored) && stored.matches(&self.behaviour.labels)
     }
 
-    fn decode(&self, stored: &RawObject) -> Result<K, Failure> {
-        decode(stored).inspect_err(|failure| {
-            self.env.record(stored, EventType::Warning, failure.shown_reason(), failure);
-        })
-    }
-
-    async fn observe(&self, job: &Job, stored: &RawObject) -> Result<(), Failure> {
-        if stored.deleting || !self.is_selected(stored) {
-            return Ok(());
-        }
-        // The event about a misfit is the leader's to record.
-        let object = decode(stored)?;
-        if !self.passes_filters(&object) {
-            return Ok(());
-        }
-        guarded(
-            async { self.behaviour.hooks.observe(&object).await },
-            self.behaviour.timeout,
-            &job.interrupted,
-        )
-        .await
+    fn failed(&self, failure: Failure) -> Report {
+        self.log(&failure);
+        Report { outcome: Err(failure), ..Report::default() }
     }
 
     fn log(&self, failure: &Failure) {
@@ -185,11 +196,9 @@ impl<K: Object> Pass<K> {
         let (reason, cause) = (failure.shown_reason(), failure.to_string());
         if matches!(failure.downcast_ref(), Some(WriteError::NoStatusSubresource(_))) {
             self.env.log_once(&cause);
-        } else if failure.is_conflict() {
-            tracing::debug!(cause, "the pass met a conflict and will be retried");
         } else if failure.is_waiting() {
             tracing::debug!(reason, cause, "the pass is waiting");
-        } else if failure.is_permanent() {
+        } else if failure.retry() == Retry::Never {
             tracing::error!(reason, cause, "the pass failed and will not be retried");
         } else {
             tracing::warn!(reason, cause, "the pass failed and will be retried");

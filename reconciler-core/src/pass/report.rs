@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use kube::core::Status;
+use tokio::task::JoinError;
 
-use super::Panicked;
+use super::guard::Panicked;
 use crate::{
-    Failure, Outcome,
     api::{Version, retry_after},
-    context::Echo,
-    outcome::Retry,
+    outcome::{Failure, Outcome, Retry},
+    source::Echo,
 };
 
 pub(crate) struct Report {
@@ -36,7 +36,10 @@ impl Report {
     }
 
     pub(crate) fn panicked(&self) -> bool {
-        self.failures().any(|failure| failure.downcast_ref::<Panicked>().is_some())
+        self.failures().any(|failure| {
+            failure.downcast_ref::<Panicked>().is_some()
+                || failure.downcast_ref().is_some_and(JoinError::is_panic)
+        })
     }
 
     pub(crate) fn backs_off(&self) -> bool {
@@ -55,11 +58,13 @@ impl Report {
             Retry::After(delay) => Some(delay),
             Retry::Never => None,
         });
-        let asked = self
-            .failures()
-            .filter_map(Failure::downcast_ref::<Box<Status>>)
-            .map(|status| retry_after(status));
-        Some(retries.chain(requeue).min()?.max(asked.max().unwrap_or_default()))
+        Some(retries.chain(requeue).min()?.max(self.retry_after()))
+    }
+
+    /// How long the API server has asked us to stay away.
+    pub(crate) fn retry_after(&self) -> Duration {
+        let answers = self.failures().filter_map(Failure::downcast_ref::<Box<Status>>);
+        answers.map(|status| retry_after(status)).max().unwrap_or_default()
     }
 
     /// For the pass's span.

@@ -1,5 +1,6 @@
 //! Records `events.k8s.io/v1` Events in the background, so that no pass waits for one or fails by one.
 
+mod budget;
 mod series;
 
 use std::{sync::Arc, time::Duration};
@@ -14,8 +15,8 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use self::series::{Delivery, Occurrence, Outbox, Series};
-use super::{Endpoint, Kind, ObjectKey, Part, RawObject, code_of, names::is_dns_subdomain};
+use self::series::{Delivery, Dropped, Occurrence, Outbox, Series};
+use super::{Endpoint, Kind, ObjectKey, Part, RawObject, code_of, names::is_dns_subdomain, retry_after};
 use crate::{
     clock::{Clock, Dice, after},
     outcome::describe,
@@ -71,12 +72,15 @@ impl Recorder {
             type_,
             action: if object.deleting { "Finalize" } else { "Reconcile" },
             reason: if reason.is_empty() { "Unspecified" } else { cut(reason, MAX_FIELD_BYTES) }.to_owned(),
-            note: cut(note, MAX_NOTE_BYTES).to_owned(),
+            note: Some(cut(note, MAX_NOTE_BYTES).to_owned()),
         };
         let added = self.outbox.lock().add(event, self.dice.id(), self.clock.now(), Instant::now());
         match added {
             Ok(()) => self.added.notify_one(),
-            Err(Occurrence { reason, note, .. }) => {
+            Err(Dropped::OverBudget) => {
+                tracing::info!(reason, note, "left out an event: its object has had too many different ones");
+            }
+            Err(Dropped::OutboxFull) => {
                 tracing::warn!(reason, note, "dropped an event: {} others wait to be sent", series::CAPACITY);
             }
         }
@@ -124,9 +128,12 @@ impl Recorder {
                 } else {
                     tracing::warn!(%key, reason, cause, "cannot record an event");
                 }
-                match code_of(&error) {
-                    None | Some(429 | 500..) => Delivery::Failed,
-                    Some(_) => Delivery::Refused,
+                match &error {
+                    kube::Error::Api(status) if matches!(status.code, 429 | 500..) => {
+                        Delivery::Failed { retry_after: retry_after(status) }
+                    }
+                    kube::Error::Api(_) => Delivery::Refused,
+                    _ => Delivery::Failed { retry_after: Duration::ZERO },
                 }
             }
         };
@@ -159,6 +166,7 @@ impl Recorder {
     }
 
     fn body(&self, key: &ObjectKey, event: &Occurrence, series: &Series) -> Value {
+        let combined = series.example.as_ref().map(|note| format!("(combined from similar events): {note}"));
         let mut body = json!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
@@ -167,7 +175,7 @@ impl Recorder {
             "type": event.type_,
             "action": event.action,
             "reason": event.reason,
-            "note": event.note,
+            "note": combined.as_ref().or(event.note.as_ref()).map(|note| cut(note, MAX_NOTE_BYTES)),
             "reportingController": self.agent,
             "reportingInstance": self.instance,
             "regarding": {

@@ -9,12 +9,13 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::EventType;
-use crate::api::ObjectKey;
+use super::{EventType, budget::Budgets};
+use crate::{api::ObjectKey, backoff::Backoff};
 
 /// How many different events may wait to be sent, and how many sent ones are remembered.
 pub(super) const CAPACITY: usize = 4096;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Between two sends of one series.
+const PAUSES: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 const MAX_ATTEMPTS: u32 = 6;
 
 /// Two events that are equal in all of this are one series.
@@ -25,7 +26,15 @@ pub(super) struct Occurrence {
     pub(super) type_: EventType,
     pub(super) action: &'static str,
     pub(super) reason: String,
-    pub(super) note: String,
+    /// `None` stands for all the notes that came too fast to get an Event each.
+    pub(super) note: Option<String>,
+}
+
+/// Why an event is not sent.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Dropped {
+    OutboxFull,
+    OverBudget,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +44,8 @@ pub(super) struct Series {
     pub(super) first: Timestamp,
     pub(super) last: Timestamp,
     pub(super) count: i32,
+    /// Where the occurrence has no note: the first of those that it stands for. The server lets no note change.
+    pub(super) example: Option<String>,
     /// The Event is thought to exist.
     pub(super) created: bool,
     place: Place,
@@ -55,7 +66,7 @@ enum Place {
 pub(super) enum Delivery {
     Stored,
     Refused,
-    Failed,
+    Failed { retry_after: Duration },
 }
 
 /// The number keeps events of one instant in order.
@@ -67,19 +78,30 @@ pub(super) struct Outbox {
     waiting: Line,
     resting: BTreeSet<(Instant, Arc<Occurrence>)>,
     sequence: u64,
+    budgets: Budgets,
 }
 
 impl Outbox {
-    /// Returns the event if there is no room for it.
     pub(super) fn add(
         &mut self,
-        event: Occurrence,
+        mut event: Occurrence,
         id: u64,
         wall: Timestamp,
         now: Instant,
-    ) -> Result<(), Occurrence> {
-        if !self.series.contains_key(&event) && self.waiting.len() >= CAPACITY {
-            return Err(event);
+    ) -> Result<(), Dropped> {
+        let mut example = None;
+        if !self.series.contains_key(&event)
+            && !self.budgets.allows_similar(&event.uid, event.type_, &event.reason, now)
+        {
+            example = event.note.take();
+        }
+        if !self.series.contains_key(&event) {
+            if self.waiting.len() >= CAPACITY {
+                return Err(Dropped::OutboxFull);
+            }
+            if !self.budgets.allows_another(&event.uid, event.type_, now) {
+                return Err(Dropped::OverBudget);
+            }
         }
         let event =
             self.series.get_key_value(&event).map_or_else(|| Arc::new(event), |(known, _)| known.clone());
@@ -88,6 +110,7 @@ impl Outbox {
             first: wall,
             last: wall,
             count: 0,
+            example,
             created: false,
             place: Place::Resting,
             not_before: now,
@@ -121,8 +144,12 @@ impl Outbox {
     pub(super) fn sent(&mut self, event: Arc<Occurrence>, count: i32, delivery: Delivery, now: Instant) {
         let Some(series) = self.series.get_mut(&event) else { return };
         series.created |= delivery == Delivery::Stored;
-        series.failures = if delivery == Delivery::Failed { series.failures + 1 } else { 0 };
-        series.not_before = now + Duration::from_secs(1 << series.sends.min(6)).min(LONGEST_PAUSE);
+        let asked;
+        (series.failures, asked) = match delivery {
+            Delivery::Failed { retry_after } => (series.failures + 1, retry_after),
+            Delivery::Stored | Delivery::Refused => (0, Duration::ZERO),
+        };
+        series.not_before = now + PAUSES.after(series.sends).max(asked);
         series.sends = series.sends.saturating_add(1);
         if series.count > count || (1..MAX_ATTEMPTS).contains(&series.failures) {
             series.place = Place::Waiting;
@@ -144,14 +171,15 @@ impl Outbox {
 mod tests {
     use super::*;
 
+    /// About an object of its own.
     fn add(outbox: &mut Outbox, note: &str, now: Instant) -> bool {
         let event = Occurrence {
-            uid: "u".into(),
+            uid: note.into(),
             key: ObjectKey::cluster("a"),
             type_: EventType::Warning,
             action: "Reconcile",
             reason: "Broken".into(),
-            note: note.into(),
+            note: Some(note.into()),
         };
         outbox.add(event, 0, Timestamp::UNIX_EPOCH, now).is_ok()
     }
@@ -160,7 +188,7 @@ mod tests {
         std::iter::from_fn(|| {
             let (event, series) = outbox.take(now)?;
             outbox.sent(event.clone(), series.count, Delivery::Stored, now);
-            Some((event.note.clone(), series.count))
+            Some((event.note.clone()?, series.count))
         })
         .collect()
     }
@@ -174,7 +202,7 @@ mod tests {
             add(&mut outbox, note, now);
         }
         assert_eq!(send_all(&mut outbox, now), [("other".into(), 1)]);
-        assert_eq!(send_all(&mut outbox, now + LONGEST_PAUSE), [("same".into(), 1000)]);
+        assert_eq!(send_all(&mut outbox, now + PAUSES.longest), [("same".into(), 1000)]);
     }
 
     #[test]

@@ -18,14 +18,14 @@ use serde_json::Value;
 
 use self::desired::Receipt;
 pub use self::name::child_name;
-use super::{
-    Context, MAX_ATTEMPTS, Query, Source, SourceId, misuse,
-    reads::{Use, decode},
-    step_failure,
-};
+use super::{Context, reads::Use};
 use crate::{
-    Failure,
-    api::{Kind, Object, ObjectKey, RawObject, Reply, Version, code_of},
+    api::{Kind, Object, ObjectKey, RawObject, Reply, code_of},
+    env::{Declared, SourceId},
+    failures::{decode, misuse, step_failure},
+    outcome::Failure,
+    source::{Echo, Effect},
+    writer::MAX_ATTEMPTS,
 };
 
 /// As a precondition this lets an apply create, but never update: no object has this version.
@@ -33,19 +33,6 @@ const NO_VERSION: &str = "1";
 
 /// The receipts of one owner's children, kept from pass to pass.
 pub(crate) type Applied = BTreeMap<(SourceId, ObjectKey), Receipt>;
-
-/// A write of ours that a watch is going to show.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Echo {
-    pub(crate) uid: Box<str>,
-    pub(crate) effect: Effect,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Effect {
-    Stored(Version),
-    Deleted,
-}
 
 /// What one pass did to its children.
 #[derive(Default)]
@@ -66,13 +53,13 @@ impl ChildWrites {
 /// One child, and the declaration that covers it.
 struct Child<'a> {
     id: SourceId,
-    source: &'a Source,
+    declared: &'a Declared,
     key: ObjectKey,
 }
 
 impl Child<'_> {
     fn kind(&self) -> &Kind {
-        &self.source.cache.scope.kind
+        self.declared.source.kind()
     }
 
     fn slot(&self) -> (SourceId, ObjectKey) {
@@ -114,7 +101,7 @@ impl<K: Object> Context<K> {
         let attempt = |current: Option<Arc<RawObject>>| async move {
             let receipt = self.children.lock().applied.get(&child.slot()).copied();
             if let Some(current) = &current
-                && desired::is_applied(manifest, &current.to_value()?, receipt)
+                && desired::is_applied(manifest, &current.to_value(), receipt)
             {
                 return Ok(Attempt::Done(current.clone()));
             }
@@ -128,11 +115,11 @@ impl<K: Object> Context<K> {
             if let Some(current) = &current {
                 guarded["metadata"]["uid"] = (*current.uid).into();
             }
-            let request = child.source.api.endpoint.apply(&child.key, &guarded);
+            let request = child.declared.source.endpoint.apply(&child.key, &guarded);
             Ok(self.write_child(child, current.as_deref(), request).await)
         };
         let stored = self.with_current(child, "apply", attempt).await?;
-        self.children.lock().applied.insert(child.slot(), Receipt::new(manifest, &stored.to_value()?));
+        self.children.lock().applied.insert(child.slot(), Receipt::new(manifest, &stored.to_value()));
         decode(&stored)
     }
 
@@ -151,7 +138,7 @@ impl<K: Object> Context<K> {
             Ok(match current {
                 Some(current) => Attempt::Done(current),
                 None => {
-                    self.write_child(child, None, child.source.api.endpoint.create(&child.key, manifest))
+                    self.write_child(child, None, child.declared.source.endpoint.create(&child.key, manifest))
                         .await
                 }
             })
@@ -167,8 +154,8 @@ impl<K: Object> Context<K> {
     /// If this object does not control it.
     pub async fn delete<T: Object>(&self, child: &T, policy: PropagationPolicy) -> Result<(), Failure> {
         let key = self.child_key(child)?;
-        for (id, source) in self.declared(&Kind::of::<T>(), Use::Own, key.namespace())? {
-            self.delete_child(&Child { id, source, key: key.clone() }, &policy).await?;
+        for (id, declared) in self.declared(&Kind::of::<T>(), Use::Own, key.namespace())? {
+            self.delete_child(&Child { id, declared, key: key.clone() }, &policy).await?;
         }
         Ok(())
     }
@@ -182,7 +169,7 @@ impl<K: Object> Context<K> {
     /// those calls; nothing is ever pruned without it. Their own children go in the background.
     pub async fn prune<T: Object>(&self) -> Result<(), Failure> {
         let kind = Kind::of::<T>();
-        let of_kind = |id: SourceId| self.env.sources[id].cache.scope.kind.is_same_as(&kind);
+        let of_kind = |id: SourceId| self.env.declared[id].source.kind().is_same_as(&kind);
         let wanted: BTreeSet<_> = self
             .children
             .lock()
@@ -208,11 +195,9 @@ impl<K: Object> Context<K> {
         kind: &Kind,
     ) -> Result<BTreeMap<ObjectKey, (Child<'_>, Arc<RawObject>)>, Failure> {
         let mut found = BTreeMap::new();
-        for (id, source) in self.declared(kind, Use::Own, self.subject.key.namespace())? {
-            self.env.tracker.lock().track(&self.subject.key, id, Query::Children);
-            let objects = source.read_all(|store| store.keys_controlled_by(&self.subject.uid)).await?;
-            for object in objects.into_iter().filter(|object| self.controls(object)) {
-                found.insert(object.key.clone(), (Child { id, source, key: object.key.clone() }, object));
+        for (id, declared) in self.declared(kind, Use::Own, self.subject.key.namespace())? {
+            for object in declared.source.controlled_by(&self.subject).await? {
+                found.insert(object.key.clone(), (Child { id, declared, key: object.key.clone() }, object));
             }
         }
         Ok(found)
@@ -234,7 +219,7 @@ impl<K: Object> Context<K> {
                 }),
                 ..Default::default()
             };
-            let api = &child.source.api;
+            let api = &child.declared.source;
             Ok(match api.guarded(&child.key, api.endpoint.delete(&child.key, &params)).await {
                 Ok(lingering) => {
                     api.answered(&current, lingering.as_ref());
@@ -250,7 +235,7 @@ impl<K: Object> Context<K> {
     }
 
     async fn check_adoption(&self, child: &Child<'_>, stray: &RawObject) -> Result<(), Failure> {
-        if !child.source.adopts && !desired::was_applied(stray) {
+        if !child.declared.adopts && !desired::was_applied(stray) {
             return Err(not_ours(child, "no object; delete it, or declare the kind with `Watch::adopt`"));
         }
         // A deletion that orphans children may show in their watch before it does in the owner's. Adopting
@@ -274,7 +259,7 @@ impl<K: Object> Context<K> {
         verb: &str,
         attempt: impl Fn(Option<Arc<RawObject>>) -> Attempting,
     ) -> Result<T, Failure> {
-        let mut current = self.read(child.id, child.source, &child.key).await?;
+        let mut current = child.declared.source.get_for(&self.subject.key, &child.key).await?;
         let mut attempts = 1;
         loop {
             if let Some(other) =
@@ -296,7 +281,8 @@ impl<K: Object> Context<K> {
                 }
             }
             attempts += 1;
-            current = child.source.api.fetch(&child.key).await.map_err(|error| child.failed(verb, error))?;
+            current =
+                child.declared.source.fetch(&child.key).await.map_err(|error| child.failed(verb, error))?;
         }
     }
 
@@ -306,7 +292,7 @@ impl<K: Object> Context<K> {
         before: Option<&RawObject>,
         request: impl Future<Output = kube::Result<Reply>>,
     ) -> Attempt<Arc<RawObject>> {
-        match child.source.api.write(&child.key, request).await {
+        match child.declared.source.write(&child.key, request).await {
             Ok(Reply { object, pruned }) => {
                 self.env.report_pruned(&self.subject, "FieldPruned", child.kind(), &pruned);
                 if before.is_none_or(|before| before.version != object.version) {
@@ -323,8 +309,7 @@ impl<K: Object> Context<K> {
     fn wanted_child<T: Object>(&self, given: &T) -> Result<(Child<'_>, Value), Failure> {
         let (kind, key) = (Kind::of::<T>(), self.child_key(given)?);
         let mut declared = self.declared(&kind, Use::Own, key.namespace())?.into_iter();
-        let Some((id, source)) =
-            declared.find(|(_, source)| source.cache.scope.labels.matches(given.labels()))
+        let Some((id, declared)) = declared.find(|(_, it)| it.source.scope.labels.matches(given.labels()))
         else {
             let name = kind.name();
             return Err(misuse(format!(
@@ -336,7 +321,7 @@ impl<K: Object> Context<K> {
             return Err(misuse(format!("{} {key} must be a whole object to be written", kind.name())));
         }
         let manifest = desired::manifest(given, &kind, &key, self.env.kind(), &self.subject);
-        let child = Child { id, source, key };
+        let child = Child { id, declared, key };
         self.children.lock().wanted.insert(child.slot());
         Ok((child, manifest))
     }

@@ -11,18 +11,17 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use super::{
-    Campaign,
     board::holder,
+    candidate::Candidate,
+    clearance::Clearance,
     leases::{Claim, LeaseError},
     plan::{Order, Wish},
     seat::Seat,
 };
-
-/// Asks whether passes may start on a bucket that was just acquired. Dropped to say no.
-pub(super) type Clearance = oneshot::Sender<()>;
+use crate::controller::Expiry;
 
 pub(super) struct Contender<'a> {
-    pub(super) campaign: &'a Campaign,
+    pub(super) candidate: &'a Candidate,
     pub(super) index: usize,
     pub(super) seat: Seat,
     pub(super) orders: watch::Receiver<Order>,
@@ -40,7 +39,7 @@ impl Contender<'_> {
     /// Ends after shutdown, with the bucket released.
     pub(super) async fn run(self) {
         while let Some(seen) = self.next_chance().await {
-            match self.campaign.leases.acquire(self.seat, seen.clone()).await {
+            match self.candidate.leases.acquire(self.seat, seen.clone()).await {
                 Ok(claim) => self.hold(claim).await,
                 Err(LeaseError::Changed) => debug!("another replica was first"),
                 Err(error) => warn!(%error, "cannot acquire the Lease"),
@@ -49,9 +48,9 @@ impl Contender<'_> {
             let mut orders = self.orders.clone();
             select! {
                 biased;
-                () = self.campaign.shutdown.cancelled() => {}
+                () = self.candidate.shutdown.cancelled() => {}
                 _ = orders.wait_for(|order| order.lease != seen) => {}
-                () = self.campaign.pause() => {}
+                () = self.candidate.pause() => {}
             }
         }
     }
@@ -61,23 +60,24 @@ impl Contender<'_> {
         let mut orders = self.orders.clone();
         select! {
             biased;
-            () = self.campaign.shutdown.cancelled() => None,
+            () = self.candidate.shutdown.cancelled() => None,
             order = orders.wait_for(|order| order.wish == Wish::Take) => Some(order.ok()?.lease.clone()),
         }
     }
 
     async fn hold(&self, mut claim: Claim) {
         info!("acquired the Lease");
+        let expiry = Expiry::at(claim.sent + self.candidate.rules.renew_deadline);
         let reason = select! {
             biased;
             // This drops `serve` with its term, which cancels the passes.
-            error = self.keep_renewing(&mut claim) => {
+            error = self.keep_renewing(&mut claim, &expiry) => {
                 warn!(%error, "lost the Lease; its passes are cancelled");
                 return;
             }
-            reason = self.serve() => reason,
+            reason = self.serve(&expiry) => reason,
         };
-        match self.campaign.leases.release(&claim).await {
+        match self.candidate.leases.release(&claim).await {
             Ok(()) => info!("released the Lease"),
             Err(error) => {
                 warn!(%error, "cannot release the Lease; other replicas must wait for it to expire");
@@ -85,13 +85,13 @@ impl Contender<'_> {
         }
         if reason == Reason::NotCleared {
             // The rival may have stepped back too. Jitter decides who comes first next time.
-            self.campaign.shutdown.run_until_cancelled(self.campaign.pause()).await;
+            self.candidate.shutdown.run_until_cancelled(self.candidate.pause()).await;
         }
     }
 
     /// Returns only when the Lease is lost.
-    async fn keep_renewing(&self, claim: &mut Claim) -> LeaseError {
-        let Campaign { leases, rules, .. } = self.campaign;
+    async fn keep_renewing(&self, claim: &mut Claim, expiry: &Expiry) -> LeaseError {
+        let Candidate { leases, rules, .. } = self.candidate;
         let mut orders = self.orders.clone();
         orders.mark_unchanged();
         let mut due = claim.sent + rules.retry_period;
@@ -107,13 +107,16 @@ impl Contender<'_> {
             };
             let renewed = select! {
                 biased;
-                () = sleep_until(claim.sent + rules.renew_deadline) => {
+                () = sleep_until(expiry.end()) => {
                     return LeaseError::TimedOut(rules.renew_deadline);
                 }
                 renewed = renewal => renewed,
             };
             match renewed {
-                Ok(renewed) => *claim = renewed,
+                Ok(renewed) => {
+                    expiry.postpone(renewed.sent + rules.renew_deadline);
+                    *claim = renewed;
+                }
                 Err(error @ LeaseError::Taken(_)) => return error,
                 Err(error) => warn!(%error, "cannot renew the Lease"),
             }
@@ -121,7 +124,7 @@ impl Contender<'_> {
     }
 
     /// Lets passes run for as long as the bucket is wanted, and returns when the last has ended.
-    async fn serve(&self) -> Reason {
+    async fn serve(&self, expiry: &Expiry) -> Reason {
         let mut unwanted = pin!(self.unwanted());
         select! {
             biased;
@@ -130,9 +133,9 @@ impl Contender<'_> {
                 return Reason::NotCleared;
             },
         }
-        let term = self.campaign.leadership.open(self.index);
+        let term = self.candidate.leadership.open(self.index, Some(expiry.clone()));
         unwanted.await;
-        term.drain(self.campaign.grace).await;
+        term.drain(self.candidate.grace).await;
         Reason::Unwanted
     }
 
@@ -142,7 +145,7 @@ impl Contender<'_> {
             return false;
         }
         loop {
-            match timeout(self.campaign.rules.renew_deadline, &mut answer).await {
+            match timeout(self.candidate.rules.renew_deadline, &mut answer).await {
                 Ok(answer) => return answer.is_ok(),
                 Err(_) => warn!("holding the Lease, but no pass runs until the caches have caught up"),
             }
@@ -153,7 +156,7 @@ impl Contender<'_> {
         let mut orders = self.orders.clone();
         select! {
             biased;
-            () = self.campaign.shutdown.cancelled() => {}
+            () = self.candidate.shutdown.cancelled() => {}
             _ = orders.wait_for(|order| order.wish == Wish::Leave) => {}
         }
     }

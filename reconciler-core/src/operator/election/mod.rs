@@ -5,12 +5,16 @@
 
 mod board;
 mod campaign;
+mod candidate;
+mod clearance;
 mod hold;
 mod leases;
+mod membership;
+mod orders;
 mod plan;
 mod seat;
 mod settings;
 
-pub(super) use campaign::Campaign;
+pub(super) use candidate::Candidate;
 pub use settings::Election;
 pub(super) use settings::Rules;

@@ -7,7 +7,10 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::controller::{Meter, PassResult};
+use crate::{
+    controller::{Meter, PassResult},
+    pass::{Cause, Causes},
+};
 
 /// controller-runtime's bounds, so that quantiles can be taken over operators of both kinds.
 const PASS_SECONDS: [f64; 40] = [
@@ -21,6 +24,8 @@ type Labels = Vec<(&'static str, String)>;
 
 pub(super) struct Families {
     passes: Family<Labels, Counter>,
+    cancellations: Family<Labels, Counter>,
+    causes: Family<Labels, Counter>,
     errors: Family<Labels, Counter>,
     terminal_errors: Family<Labels, Counter>,
     panics: Family<Labels, Counter>,
@@ -46,6 +51,9 @@ impl Families {
         let histogram = |registry: &mut _, name, help, new: fn() -> Histogram| {
             add(registry, name, help, Family::new_with_constructor(new))
         };
+        let own = registry.sub_registry_with_prefix("genreconciler");
+        let cancellations = counter(own, "cancelled_passes", "Passes that ended because the Lease was lost");
+        let causes = counter(own, "pass_causes", "Reasons why passes ran; one pass can have several");
         let runtime = registry.sub_registry_with_prefix("controller_runtime");
         let passes = counter(runtime, "reconcile", "Passes by result");
         let errors = counter(runtime, "reconcile_errors", "Passes that failed");
@@ -59,6 +67,8 @@ impl Families {
         let decades = || Histogram::new(QUEUE_SECONDS);
         Self {
             passes,
+            cancellations,
+            causes,
             errors,
             terminal_errors,
             panics,
@@ -85,6 +95,8 @@ impl Families {
             failures: passes("error"),
             requeues: passes("requeue"),
             delayed_requeues: passes("requeue_after"),
+            cancellations: self.cancellations.get_or_create_owned(&own),
+            causes: Cause::ALL.map(|(_, name)| self.causes.get_or_create_owned(&with("cause", name))),
             errors: self.errors.get_or_create_owned(&own),
             terminal_errors: self.terminal_errors.get_or_create_owned(&own),
             panics: self.panics.get_or_create_owned(&own),
@@ -105,6 +117,9 @@ pub(super) struct ControllerMeter {
     failures: Counter,
     requeues: Counter,
     delayed_requeues: Counter,
+    cancellations: Counter,
+    /// By `Cause`.
+    causes: [Counter; Cause::ALL.len()],
     errors: Counter,
     terminal_errors: Counter,
     panics: Counter,
@@ -118,15 +133,16 @@ pub(super) struct ControllerMeter {
 }
 
 impl Meter for ControllerMeter {
-    fn queued(&self) {
-        self.adds.inc();
-    }
-
-    fn queue_depth(&self, depth: usize) {
+    fn queue_changed(&self, depth: usize, queued: u64, retried: u64) {
         self.depth.set(depth.try_into().unwrap_or(i64::MAX));
+        self.adds.inc_by(queued);
+        self.retries.inc_by(retried);
     }
 
-    fn pass_started(&self, waited: Duration) {
+    fn pass_started(&self, waited: Duration, causes: Causes) {
+        for cause in causes.iter() {
+            self.causes[cause as usize].inc();
+        }
         self.active_workers.inc();
         self.queue_time.observe(waited.as_secs_f64());
     }
@@ -139,6 +155,7 @@ impl Meter for ControllerMeter {
             PassResult::Success => &[&self.successes],
             PassResult::Requeue => &[&self.requeues],
             PassResult::RequeueAfter => &[&self.delayed_requeues],
+            PassResult::Cancelled => &[&self.cancellations],
             PassResult::Error => &[&self.failures, &self.errors],
             PassResult::TerminalError => &[&self.failures, &self.errors, &self.terminal_errors],
         };
@@ -149,9 +166,5 @@ impl Meter for ControllerMeter {
 
     fn panicked(&self) {
         self.panics.inc();
-    }
-
-    fn retried(&self) {
-        self.retries.inc();
     }
 }

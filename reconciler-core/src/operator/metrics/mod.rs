@@ -4,7 +4,7 @@ mod meter;
 mod requests;
 mod server;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, sync::Arc};
 
 use kube::Client;
 use prometheus_client::{
@@ -15,9 +15,9 @@ use prometheus_client::{
 use self::{meter::Families, requests::Requests, server::Server};
 use super::election::Rules;
 use crate::{
-    Error,
-    cache::Watches,
     controller::{Leadership, Meter, Plan},
+    error::Error,
+    source::{Health, Watches},
 };
 
 /// Where an operator serves `/metrics`, `/healthz` and `/readyz`. See [`Operator::metrics`].
@@ -53,13 +53,20 @@ pub(super) struct Instruments {
     controllers: Families,
     requests: Requests,
     leading: Family<[(&'static str, String); 1], Gauge>,
+    synced: Family<[(&'static str, String); 2], Gauge>,
+    watches: Watches,
     leadership: Leadership,
     /// Those of the buckets; none without an election.
     lease_names: Vec<String>,
 }
 
 impl Instruments {
-    pub(super) fn new(metrics: Metrics, leadership: Leadership, election: Option<&Rules>) -> Self {
+    pub(super) fn new(
+        metrics: Metrics,
+        watches: Watches,
+        leadership: Leadership,
+        election: Option<&Rules>,
+    ) -> Self {
         let mut registry = Registry::default();
         let controllers = Families::register(&mut registry);
         let requests = Requests::register(&mut registry);
@@ -69,7 +76,15 @@ impl Instruments {
             "1 while this replica runs the passes that the Lease stands for",
             leading.clone(),
         );
+        let synced = Family::default();
+        registry.register(
+            "genreconciler_watch_synced",
+            "1 while the kind can be read in the namespace",
+            synced.clone(),
+        );
         Self {
+            synced,
+            watches,
             address: metrics.address,
             registries: [registry, metrics.registry],
             controllers,
@@ -93,10 +108,16 @@ impl Instruments {
     }
 
     /// Binds the address, and returns the future that serves it.
-    pub(super) fn serve(self, watches: Watches) -> Result<impl Future<Output = Infallible>, Error> {
+    pub(super) fn serve(self) -> Result<impl Future<Output = Infallible>, Error> {
         let address = self.address;
-        let server = Server::bind(address, Arc::new(self), watches);
+        let server = Server::bind(address, Arc::new(self));
         Ok(server.map_err(|source| Error::Metrics { address, source })?.run())
+    }
+
+    /// The kinds that keep the operator from being ready.
+    fn unsynced(&self) -> Vec<String> {
+        let caches = self.watches.caches();
+        caches.iter().filter(|cache| cache.health() != Health::Synced).map(|cache| cache.subject()).collect()
     }
 
     fn encode(&self) -> Result<String, std::fmt::Error> {
@@ -104,6 +125,18 @@ impl Instruments {
             self.leading.get_or_create(&[("name", lease.clone())]).set(bucket.term().is_some().into());
         }
         let mut text = String::new();
+        // Two declarations of one kind share a series.
+        let mut synced = BTreeMap::new();
+        for cache in self.watches.caches() {
+            let namespace = cache.reach.namespace().unwrap_or_default();
+            let labels =
+                [("kind", cache.scope.kind.to_string()), ("watched_namespace", namespace.to_owned())];
+            *synced.entry(labels).or_insert(true) &= cache.health() == Health::Synced;
+        }
+        self.synced.clear();
+        for (labels, is_synced) in synced {
+            self.synced.get_or_create(&labels).set(is_synced.into());
+        }
         for registry in &self.registries {
             prometheus_client::encoding::prometheus_text::encode(&mut text, registry)?;
         }

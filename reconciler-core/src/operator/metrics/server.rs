@@ -16,7 +16,6 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, error, info, warn};
 
 use super::Instruments;
-use crate::cache::Watches;
 
 /// A new connection beyond these closes the oldest, so that idle ones can neither shut out a probe nor
 /// use up the process's file descriptors.
@@ -33,21 +32,16 @@ pub(super) struct Server {
 #[derive(Clone)]
 struct Endpoints {
     instruments: Arc<Instruments>,
-    watches: Watches,
 }
 
 impl Server {
-    pub(super) fn bind(
-        address: SocketAddr,
-        instruments: Arc<Instruments>,
-        watches: Watches,
-    ) -> io::Result<Self> {
+    pub(super) fn bind(address: SocketAddr, instruments: Arc<Instruments>) -> io::Result<Self> {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let listener = TcpListener::from_std(listener)?;
         let address = listener.local_addr()?;
         info!(%address, "serving metrics and probes");
-        Ok(Self { listener, endpoints: Endpoints { instruments, watches } })
+        Ok(Self { listener, endpoints: Endpoints { instruments } })
     }
 
     pub(super) async fn run(self) -> Infallible {
@@ -91,10 +85,13 @@ impl Endpoints {
         }
         match request.uri().path() {
             "/healthz" => plain(StatusCode::OK, "ok\n"),
-            "/readyz" if self.watches.are_synced() => plain(StatusCode::OK, "ok\n"),
-            "/readyz" => {
-                plain(StatusCode::SERVICE_UNAVAILABLE, "not every cache has synced; the log says why\n")
-            }
+            "/readyz" => match self.instruments.unsynced().join(", ") {
+                kinds if kinds.is_empty() => plain(StatusCode::OK, "ok\n"),
+                kinds => plain(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    &format!("not synced: {kinds}; the log says why\n"),
+                ),
+            },
             "/metrics" => match self.instruments.encode() {
                 Ok(text) => respond(StatusCode::OK, CONTENT_TYPE, text),
                 Err(error) => {

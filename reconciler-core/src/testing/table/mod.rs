@@ -16,11 +16,11 @@ use super::{Cluster, Faults, Requests, Verb};
 use crate::{
     Controller, Object, ObjectKey, Outcome,
     api::{Endpoint, Kind},
-    cache::Watches,
+    claim::Claim,
     clock::{Clock, Dice},
-    context::Claim,
     controller::Assembled,
     pass::{Job, Memory},
+    source::Watches,
 };
 
 /// 2025-01-01T00:00:00Z.
@@ -170,9 +170,8 @@ impl<K: Object> Row<'_, K> {
         if let Some(crd) = plan.needs().crd.generate {
             cluster.register(crd());
         }
-        let (mut watches, dice) = (Watches::default(), Dice::seeded(0));
-        let controller =
-            plan.assemble(Clock::starting_at(START), &dice, |scope| Some(watches.cache_for(scope)));
+        let (watches, dice) = (Watches::default(), Dice::seeded(0));
+        let controller = plan.assemble(Clock::starting_at(START), &dice, Some(&watches));
         let Assembled { settings, env, pass, .. } = or_fail(&name, controller);
         if self.has_finalizer {
             sign(&mut self.object, &env.claim);
@@ -180,15 +179,10 @@ impl<K: Object> Row<'_, K> {
         cluster.seed(&self.object);
         self.others.into_iter().for_each(|seed| seed(&cluster));
 
-        let mut tasks = JoinSet::<()>::new();
-        watches.spawn(&mut tasks, &settings.client, &dice);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(watches.clone().run(settings.client.clone(), dice));
         watches.tried().await;
-        let job = Job {
-            key: ObjectKey::of(&self.object),
-            given: None,
-            leading: true,
-            interrupted: Default::default(),
-        };
+        let job = Job::single(ObjectKey::of(&self.object), None);
         let report = pass.run(&job, &mut Memory::default()).await;
         if let Some(recorder) = &env.recorder {
             recorder.flush().await;
@@ -202,7 +196,7 @@ impl<K: Object> Row<'_, K> {
             outcome: report.outcome.and_then(|outcome| report.write.map_or(Ok(outcome), Err)),
             writes: self.faults.log(&Requests::all().writes().matching(|request| !request.is::<Event>())),
             events: events.iter().map(|event| event.json()).collect(),
-            object: stored.as_ref().map(|stored| or_fail(&name, stored.to_value())),
+            object: stored.as_ref().map(|stored| stored.to_value()),
         };
         let differences = judge::differences(&self.expected, &observed);
         assert!(differences.is_empty(), "the row {name:?} failed (- expected, + actual)\n{differences}");

@@ -5,8 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use crate::{
-    Object,
-    api::merge::contains,
+    api::{Object, guard::as_merge_patch, merge::contains},
     testing::{Exchange, Verb},
 };
 
@@ -88,7 +87,13 @@ impl Write {
 
     pub(super) fn is_met_by(&self, sent: &Exchange) -> bool {
         let expected = Self { body: Value::Null, ..self.clone() };
-        expected.to_string() == headline(sent) && (self.body.is_null() || contains(&sent.json(), &self.body))
+        let body = sent.json();
+        let merge = as_merge_patch(&body);
+        // A guarded write loses a race with 422.
+        let is_lost_race = merge.is_some() && self.refusal == Some(409) && sent.code() == Some(422);
+        let expected = Self { refusal: if is_lost_race { Some(422) } else { self.refusal }, ..expected };
+        expected.to_string() == headline(sent)
+            && (self.body.is_null() || contains(&merge.unwrap_or(body), &self.body))
     }
 }
 

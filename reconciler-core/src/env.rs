@@ -1,15 +1,15 @@
 //! What all passes of one controller share.
 
-use std::{collections::BTreeSet, fmt::Display, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display};
 
 use parking_lot::Mutex;
 
-use super::{Claim, Tracker};
 use crate::{
     api::{EventType, Kind, RawObject, Recorder},
-    cache::{Cache, WriteThrough},
+    claim::Claim,
     clock::Clock,
     definition::StatusWrites,
+    source::Source,
 };
 
 /// How many different faults of the set-up are remembered as logged.
@@ -17,29 +17,35 @@ const MAX_REPORTED: usize = 256;
 
 pub(crate) struct Env {
     /// The reconciled kind.
-    pub(crate) primary: WriteThrough,
+    pub(crate) primary: Source,
     pub(crate) claim: Claim,
     pub(crate) status: StatusWrites,
     pub(crate) clock: Clock,
     /// `None` with events off.
     pub(crate) recorder: Option<Recorder>,
     /// Indexed by `SourceId`.
-    pub(crate) sources: Vec<Source>,
-    pub(crate) tracker: Mutex<Tracker>,
+    pub(crate) declared: Vec<Declared>,
     pub(crate) reported: Mutex<BTreeSet<String>>,
 }
 
-/// A declared kind.
-pub(crate) struct Source {
+/// The position of a declaration among those of its controller.
+pub(crate) type SourceId = usize;
+
+/// A kind that the controller uses besides its own.
+pub(crate) struct Declared {
+    pub(crate) source: Source,
     pub(crate) owned: bool,
     pub(crate) adopts: bool,
-    pub(crate) cache: Arc<Cache>,
-    pub(crate) api: WriteThrough,
 }
 
 impl Env {
     pub(crate) fn kind(&self) -> &Kind {
-        &self.primary.endpoint.kind
+        self.primary.kind()
+    }
+
+    /// The reconciled kind, then the declared ones.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        std::iter::once(&self.primary).chain(self.declared.iter().map(|declared| &declared.source))
     }
 
     pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: impl Display) {

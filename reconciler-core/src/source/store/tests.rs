@@ -143,3 +143,21 @@ fn a_relist_never_holds_more_than_one_object_twice() {
         assert!(store.list_ended(version.into()).is_empty());
     }
 }
+
+#[test]
+fn an_index_follows_the_watch_and_our_writes() {
+    let tier = |name, tier, version| {
+        RawObject::from_metadata(
+            &serde_json::json!({"name": name, "resourceVersion": version, "labels": {"tier": tier}}),
+        )
+    };
+    let web = |store: &mut Store| format!("{:?}", store.keys_by(Index::Label, &Index::label("tier", "web")));
+    let mut store = Store::default();
+    list(&mut store, &[tier("a", "web", "1"), tier("b", "db", "2")], "2");
+    assert_eq!(web(&mut store), "{a}");
+    store.answered(&tier("b", "web", "4"));
+    store.watch_showed(tier("a", "db", "3"), false);
+    assert_eq!(web(&mut store), "{b}");
+    store.watch_showed(tier("b", "web", "5"), true);
+    assert_eq!(web(&mut store), "{}");
+}

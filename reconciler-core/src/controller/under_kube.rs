@@ -7,12 +7,12 @@ use kube::runtime::controller::Action;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Assembled, Controller};
+use super::{builder::Controller, plan::Assembled};
 use crate::{
-    Error, Failure,
     api::{Object, ObjectKey, RawObject},
     clock::{Clock, Dice},
-    outcome::Retry,
+    error::Error,
+    outcome::{Failure, Retry},
     pass::{Job, Memory, Report},
 };
 
@@ -44,15 +44,14 @@ impl<K: Object> Controller<K> {
         if !plan.settings.declarations.is_empty() || !plan.settings.triggers.is_empty() {
             return Err(plan.invalid("other kinds and triggers need our own controller: use `run`".into()));
         }
-        let Assembled { env, pass, .. } = plan.assemble(Clock::System, &Dice::unpredictable(), |_| None)?;
+        let Assembled { env, pass, .. } = plan.assemble(Clock::System, &Dice::unpredictable(), None)?;
         let memories = Arc::new(Mutex::new(Memories { by_key: BTreeMap::new(), swept: Instant::now() }));
         Ok(move |object: Arc<K>, _: Arc<C>| {
             let (env, pass, memories) = (env.clone(), pass.clone(), memories.clone());
             async move {
                 let given = serde_json::to_string(&*object).and_then(RawObject::parse);
                 let given = Arc::new(given.map_err(|error| Error::Pass(error.into()))?);
-                let key = given.key.clone();
-                let job = Job { key, given: Some(given), leading: true, interrupted: Default::default() };
+                let job = Job::single(given.key.clone(), Some(given));
                 let mut memory = memories.lock().take(&job.key);
                 let report = pass.run(&job, &mut memory).await;
                 memories.lock().put(job.key, memory);
@@ -90,7 +89,8 @@ impl Memories {
             self.swept = Instant::now();
             self.by_key.retain(|_, (stored, _)| stored.elapsed() < REMEMBERED_FOR);
         }
-        if memory.tidy() {
+        memory.tidy();
+        if !memory.is_empty() {
             self.by_key.insert(key, (Instant::now(), memory));
         }
     }

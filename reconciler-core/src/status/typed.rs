@@ -6,7 +6,7 @@ use serde::{
 };
 use serde_json::{Error, Result, Value, value::RawValue};
 
-use super::merge::drop_nulls;
+use crate::api::merge::drop_nulls;
 
 /// A status as its Rust type writes it. It stays text, because most passes only find that it is the same.
 #[derive(Debug, Default, PartialEq)]

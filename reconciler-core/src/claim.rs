@@ -45,6 +45,15 @@ impl Claim {
             .is_none_or(|class| object.annotations().get(class.annotation) == Some(&class.value))
     }
 
+    /// The keys of the annotations that say whose an object and its finalizer are.
+    pub(crate) fn class_annotations(&self) -> Vec<&str> {
+        self.class
+            .iter()
+            .flat_map(|class| [Some(class.annotation), self.finalizer.as_deref()])
+            .flatten()
+            .collect()
+    }
+
     /// Whether the object has a finalizer that this controller must release.
     pub(crate) fn holds(&self, object: &RawObject) -> bool {
         self.is_named_on(object)

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    api::{ObjectKey, Version},
-    cache::Change,
-    context::{Echo, Effect},
+    api::Version,
+    pass::Causes,
+    source::{Change, Echo, Effect},
 };
 
 /// How many writes to one object are remembered. A filter may keep their echoes from us for good, and
@@ -13,73 +13,65 @@ use crate::{
 const MAX_ECHOES: usize = 32;
 
 /// A change that concerns a key, without the object.
-pub(super) struct Wake {
+#[derive(Clone, Debug)]
+pub(in crate::controller) struct Wake {
     /// The change is to the key's own object.
     own: bool,
     uid: Box<str>,
     version: Version,
     deleted: bool,
-    listed: bool,
-    pub(super) debounce: Option<Duration>,
+    /// It may stand for more than one write, and for a step back in time.
+    skips: bool,
+    pub(super) causes: Causes,
+    pub(in crate::controller) debounce: Option<Duration>,
 }
 
 impl Wake {
-    pub(super) fn new(change: &Change, own: bool, debounce: Option<Duration>) -> Self {
+    pub(in crate::controller) fn own(change: &Change, causes: Causes) -> Self {
+        Self { own: true, ..Self::other(change, causes, false) }
+    }
+
+    pub(in crate::controller) fn other(change: &Change, causes: Causes, is_folded: bool) -> Self {
         let Change { object, deleted, listed, .. } = change;
+        let (uid, version) = (object.uid.clone(), object.version.clone());
         Self {
-            own,
-            uid: object.uid.clone(),
-            version: object.version.clone(),
+            own: false,
+            uid,
+            version,
             deleted: *deleted,
-            listed: *listed,
-            debounce,
+            skips: *listed || is_folded,
+            causes,
+            debounce: None,
         }
     }
 }
 
-/// What the passes of one controller know that its watches may have yet to tell.
-///
-/// A key is forgotten once the watch has passed its last pass, unless a write to a child is remembered too.
-pub(super) struct Knowledge {
-    by_key: BTreeMap<ObjectKey, Known>,
-    /// The watch of the reconciled kind has told of all up to here.
-    told: Option<Version>,
-    /// Another watch tells of the same objects at a pace of its own.
-    is_watched_twice: bool,
-}
-
-impl Knowledge {
-    pub(super) fn new(is_watched_twice: bool) -> Self {
-        Self { by_key: BTreeMap::new(), told: None, is_watched_twice }
-    }
-
-    /// `None` during a list, which comes in no order and may go back in time.
-    pub(super) fn watch_reached(&mut self, version: Option<Version>) {
-        self.told = version.filter(|_| !self.is_watched_twice);
-    }
-
-    pub(super) fn learn(&mut self, key: &ObjectKey, seen: Option<Version>, echoes: Vec<Echo>) {
-        self.by_key.entry(key.clone()).or_default().learn(seen, echoes);
-    }
-
-    pub(super) fn is_news(&mut self, key: &ObjectKey, wake: &Wake) -> bool {
-        self.by_key.get_mut(key).is_none_or(|known| known.is_news(wake))
-    }
-
-    /// Call it when no change to `key` is left to judge.
-    pub(super) fn tidy(&mut self, key: &ObjectKey) {
-        if self.by_key.get(key).is_some_and(|known| known.is_spent(self.told.as_ref())) {
-            self.forget(key);
-        }
-    }
-
-    pub(super) fn forget(&mut self, key: &ObjectKey) {
-        self.by_key.remove(key);
-    }
-}
-
+/// The changes that came while a key's pass ran, by UID and oldest first.
 #[derive(Default)]
-struct Known {
+pub(super) struct Unjudged(BTreeMap<Box<str>, Vec<Wake>>);
+
+impl Unjudged {
+    pub(super) fn add(&mut self, mut wake: Wake) {
+        let wakes = self.0.entry(wake.uid.clone()).or_default();
+        if wakes.len() == MAX_ECHOES
+            && let Some(last) = wakes.pop()
+        {
+            wake.causes.add(last.causes);
+            wake.debounce = wake.debounce.min(last.debounce);
+            // Of the key's own object, the newest version says it all.
+            wake.skips |= last.skips || !wake.own || !wake.version.is_ordered();
+        }
+        wakes.push(wake);
+    }
+
+    pub(super) fn into_wakes(self) -> impl Iterator<Item = Wake> {
+        self.0.into_values().flatten()
+    }
+}
+
+/// What the passes on one key know that the watches may have yet to tell.
+#[derive(Default)]
+pub(super) struct Echoes {
     /// The version of the key's own object that the last pass ended with.
     seen: Option<Version>,
     /// By UID, oldest first: the writes that no watch has passed yet. One that was shown stays, as each
@@ -87,8 +79,8 @@ struct Known {
     echoes: BTreeMap<Box<str>, Vec<Effect>>,
 }
 
-impl Known {
-    fn learn(&mut self, seen: Option<Version>, echoes: Vec<Echo>) {
+impl Echoes {
+    pub(super) fn learn(&mut self, seen: Option<Version>, echoes: Vec<Echo>) {
         self.seen = seen;
         for Echo { uid, effect } in echoes {
             let effects = self.echoes.entry(uid).or_default();
@@ -99,14 +91,14 @@ impl Known {
         }
     }
 
-    fn is_news(&mut self, wake: &Wake) -> bool {
+    pub(super) fn is_news(&mut self, wake: &Wake) -> bool {
         let is_echo = self.is_echo(wake);
         if !wake.own || wake.deleted {
             // A list skips what others did just before our write.
-            return !is_echo || wake.listed;
+            return !is_echo || wake.skips;
         }
         // A list may come from a restored etcd, in which an older version is news.
-        if wake.listed {
+        if wake.skips {
             self.seen.take_if(|seen| *seen != wake.version);
         }
         let is_seen = self.seen.as_ref().is_some_and(|seen| wake.version <= *seen);
@@ -114,7 +106,7 @@ impl Known {
     }
 
     /// Whether all that a watch can tell after `told` is news.
-    fn is_spent(&self, told: Option<&Version>) -> bool {
+    pub(super) fn are_spent(&self, told: Option<&Version>) -> bool {
         let is_passed = |seen: &Version| seen.is_ordered() && told.is_some_and(|told| told >= seen);
         self.echoes.is_empty() && self.seen.as_ref().is_none_or(is_passed)
     }
@@ -141,43 +133,55 @@ mod tests {
     use super::*;
 
     fn wake(own: bool, version: &str) -> Wake {
-        Wake { own, uid: "u".into(), version: version.into(), deleted: false, listed: false, debounce: None }
+        Wake {
+            own,
+            uid: "u".into(),
+            version: version.into(),
+            deleted: false,
+            skips: false,
+            causes: Causes::default(),
+            debounce: None,
+        }
     }
 
     #[test]
     fn only_what_follows_the_last_pass_is_news() {
-        let mut known = Known::default();
+        let mut known = Echoes::default();
         known.learn(Some("10".into()), Vec::new());
         assert_eq!(
             ["9", "10", "11"].map(|version| known.is_news(&wake(true, version))),
             [false, false, true]
         );
-        assert!(known.is_news(&Wake { listed: true, ..wake(true, "3") }));
+        assert!(known.is_news(&Wake { skips: true, ..wake(true, "3") }));
         assert!(known.is_news(&wake(true, "4")));
     }
 
-    /// Whether a key whose pass ended at version 10 is still known when the watch has reached `told`.
-    fn is_kept(mut knowledge: Knowledge, told: Option<&str>, echoes: Vec<Echo>) -> bool {
-        let key = ObjectKey::cluster("a");
-        knowledge.learn(&key, Some("10".into()), echoes);
-        knowledge.watch_reached(told.map(Version::from));
-        knowledge.tidy(&key);
-        !knowledge.by_key.is_empty()
+    #[test]
+    fn a_pass_is_forgotten_only_when_no_echo_can_come() {
+        let is_kept = |told: Option<&str>, of_children| {
+            let mut known = Echoes::default();
+            known.learn(Some("10".into()), of_children);
+            !known.are_spent(told.map(Version::from).as_ref())
+        };
+        let kept = [None, Some("9"), Some("10"), Some("11")].map(|told| is_kept(told, vec![]));
+        assert_eq!(kept, [true, true, false, false]);
+        assert!(is_kept(Some("11"), vec![Echo { uid: "child".into(), effect: Effect::Stored("3".into()) }]));
     }
 
     #[test]
-    fn a_key_is_forgotten_only_when_no_echo_can_come() {
-        let kept = [None, Some("9"), Some("10"), Some("11")]
-            .map(|told| is_kept(Knowledge::new(false), told, vec![]));
-        assert_eq!(kept, [true, true, false, false]);
-        assert!(is_kept(Knowledge::new(true), Some("11"), vec![]));
-        let of_a_child = Echo { uid: "child".into(), effect: Effect::Stored("3".into()) };
-        assert!(is_kept(Knowledge::new(false), Some("11"), vec![of_a_child]));
+    fn a_flood_in_mid_pass_is_kept_by_the_object_and_stays_news() {
+        let mut unjudged = Unjudged::default();
+        (1..=1000).for_each(|version| unjudged.add(wake(false, &version.to_string())));
+        let wakes = Vec::from_iter(unjudged.into_wakes());
+        let mut known = Echoes::default();
+        known.learn(None, vec![Echo { uid: "u".into(), effect: Effect::Stored("1000".into()) }]);
+        assert_eq!(wakes.len(), MAX_ECHOES);
+        assert!(known.is_news(&wakes[MAX_ECHOES - 1]));
     }
 
     #[test]
     fn a_change_to_a_child_next_to_our_own_is_news() {
-        let mut known = Known::default();
+        let mut known = Echoes::default();
         known.learn(None, vec![Echo { uid: "u".into(), effect: Effect::Stored("10".into()) }]);
         assert_eq!(
             ["9", "10", "11"].map(|version| known.is_news(&wake(false, version))),
@@ -188,7 +192,7 @@ mod tests {
 
     #[test]
     fn echoes_that_a_filter_keeps_from_us_do_not_pile_up() {
-        let mut known = Known::default();
+        let mut known = Echoes::default();
         for version in 1..=1000 {
             let effect = Effect::Stored(version.to_string().as_str().into());
             known.learn(None, vec![Echo { uid: "u".into(), effect }]);

@@ -5,36 +5,34 @@ use std::sync::{Arc, Weak};
 use futures::{FutureExt, TryFutureExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Cache, Health, Lookup, Store};
-use crate::api::{Endpoint, ObjectKey, RawObject, Reply, code_of};
+use super::{
+    Source,
+    health::Health,
+    store::{Lookup, Store},
+};
+use crate::api::{ObjectKey, RawObject, Reply, code_of};
 
-pub(crate) struct WriteThrough {
-    pub(crate) endpoint: Endpoint,
-    /// `None` where the pass runs under someone else's controller.
-    pub(crate) cache: Option<Arc<Cache>>,
-}
-
-impl WriteThrough {
-    /// From the cache, unless that cannot tell. What is outside its namespace or labels is not found.
+impl Source {
+    /// From the cache, unless that cannot tell. What is outside the namespaces or labels is not found.
     pub(crate) async fn read(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
-        let Some(cache) = &self.cache else { return self.fetch(key).await };
-        if !cache.scope.covers(key.namespace()) {
-            return Ok(None);
-        }
-        let lookup = if cache.health() == Health::Synced { cache.store().get(key) } else { Lookup::Unsure };
+        let lookup = match self.cache_of(key) {
+            Some(cache) if cache.health() == Health::Synced => cache.store().get(key),
+            None if self.watches.is_some() => Lookup::Absent,
+            _ => Lookup::Unsure,
+        };
         let found = match lookup {
             Lookup::Found(object) => Some(object),
             Lookup::Absent => None,
             Lookup::Unsure => self.fetch(key).await?,
         };
-        Ok(found.filter(|object| object.matches(&cache.scope.labels)))
+        Ok(found.filter(|object| object.matches(&self.scope.labels)))
     }
 
     /// From the server.
     pub(crate) async fn fetch(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
-        let before = self.cache.as_ref().and_then(|cache| cache.store().last_known(key).cloned());
+        let before = self.cache_of(key).and_then(|cache| cache.store().last_known(key).cloned());
         let object = self.get(key, before.as_deref()).await?;
-        self.tell(|store| match &object {
+        self.tell(key, |store| match &object {
             Some(object) => store.answered(object),
             None => store.answered_absent(key, before.as_ref()),
         });
@@ -60,7 +58,7 @@ impl WriteThrough {
     /// Waits until the watch has shown our last write to `key`, but not past `deadline`.
     pub(crate) async fn await_echo(&self, key: &ObjectKey, deadline: Instant) {
         if Instant::now() < deadline
-            && let Some(echo) = self.cache.as_ref().and_then(|cache| cache.store().echo(key))
+            && let Some(echo) = self.cache_of(key).and_then(|cache| cache.store().echo(key))
         {
             let _ = timeout_at(deadline, echo).await;
         }
@@ -73,7 +71,7 @@ impl WriteThrough {
         key: &'a ObjectKey,
         request: impl Future<Output = kube::Result<T>>,
     ) -> impl Future<Output = kube::Result<T>> {
-        let doubt = Doubt { through: self, key: Some(key) };
+        let doubt = Doubt { source: self, key: Some(key) };
         request.inspect(move |result| doubt.settle(result.as_ref().err()))
     }
 
@@ -85,47 +83,49 @@ impl WriteThrough {
         }
     }
 
-    pub(crate) fn surely_changed_nothing(error: &kube::Error) -> bool {
-        matches!(code_of(error), Some(400..500)) || matches!(error, kube::Error::BuildRequest(_))
-    }
-
     async fn get(&self, key: &ObjectKey, known: Option<&RawObject>) -> kube::Result<Option<Arc<RawObject>>> {
         let fresh = self.endpoint.get(key).await?;
-        if let (Some(cache), Some(fresh), Some(known)) = (&self.cache, &fresh, known)
+        if let (Some(cache), Some(fresh), Some(known)) = (self.cache_of(key), &fresh, known)
             && fresh.version < known.version
         {
-            tracing::warn!("the API server went back to an older version, as after a restore; listing again");
-            cache.request_relist();
+            cache.went_back();
         }
         Ok(fresh)
     }
 
     /// Tells every cache whose watch is going to show `object`.
     fn spread(&self, object: &Arc<RawObject>, update: fn(&mut Store, &Arc<RawObject>)) {
-        let Some(cache) = &self.cache else { return };
+        let Some(cache) = self.cache_of(&object.key) else { return };
         update(&mut cache.store(), object);
         for peer in cache.peers.lock().iter().filter_map(Weak::upgrade) {
-            if peer.health() == Health::Synced && peer.scope.surely_holds(object) {
+            if peer.health() == Health::Synced
+                && peer.reach.covers(object.key.namespace())
+                && peer.scope.surely_holds(object)
+            {
                 update(&mut peer.store(), object);
             }
         }
     }
 
-    fn tell(&self, update: impl FnOnce(&mut Store)) {
-        if let Some(cache) = &self.cache {
+    fn tell(&self, key: &ObjectKey, update: impl FnOnce(&mut Store)) {
+        if let Some(cache) = self.cache_of(key) {
             update(&mut cache.store());
         }
     }
 }
 
+pub(crate) fn surely_changed_nothing(error: &kube::Error) -> bool {
+    matches!(code_of(error), Some(400..500)) || matches!(error, kube::Error::BuildRequest(_))
+}
+
 struct Doubt<'a> {
-    through: &'a WriteThrough,
+    source: &'a Source,
     key: Option<&'a ObjectKey>,
 }
 
 impl Doubt<'_> {
     fn settle(mut self, error: Option<&kube::Error>) {
-        if error.is_none_or(WriteThrough::surely_changed_nothing) {
+        if error.is_none_or(surely_changed_nothing) {
             self.key = None;
         }
     }
@@ -134,7 +134,7 @@ impl Doubt<'_> {
 impl Drop for Doubt<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            self.through.tell(|store| store.unanswered(key));
+            self.source.tell(key, |store| store.unanswered(key));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The newest known state of each object: what the watch showed, under what our own writes returned.
 
+mod index;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
+pub(super) use self::index::Index;
 use crate::api::{ObjectKey, RawObject, Version};
 
 /// What is known about one key.
@@ -39,8 +41,8 @@ pub(crate) struct Store {
     watched: BTreeMap<ObjectKey, Dated<Arc<RawObject>>>,
     /// What we know that the watch has yet to show.
     ahead: BTreeMap<ObjectKey, Dated<Ahead>>,
-    /// The keys of `watched`, by the UID of their controller.
-    controlled: BTreeMap<Box<str>, BTreeSet<ObjectKey>>,
+    /// Of `watched`. Each is built when it is first asked.
+    indexes: BTreeMap<Index, index::Keys>,
     position: Option<Version>,
     lists_begun: u64,
 }
@@ -116,14 +118,19 @@ impl Store {
         watched.chain(ahead).cloned().collect()
     }
 
-    /// The keys that the object with `uid` may control.
-    pub(crate) fn keys_controlled_by(&self, uid: &str) -> BTreeSet<ObjectKey> {
+    /// The keys that may have `term` in `index`.
+    pub(crate) fn keys_by(&mut self, index: Index, term: &str) -> BTreeSet<ObjectKey> {
+        let keys = self.indexes.entry(index).or_insert_with(|| {
+            let mut keys = index::Keys::default();
+            self.watched.values().for_each(|entry| keys.replace(index, None, Some(&entry.value)));
+            keys
+        });
         let ahead = self.ahead.iter().filter(|(_, ahead)| match &ahead.value {
-            Ahead::Written(object, _) => object.controller.as_ref().is_some_and(|owner| owner.uid == uid),
+            Ahead::Written(object, _) => index.terms(object).iter().any(|it| it == term),
             Ahead::Gone(_) => false,
             Ahead::Unknown => true,
         });
-        self.controlled.get(uid).into_iter().flatten().chain(ahead.map(|(key, _)| key)).cloned().collect()
+        keys.with(term).chain(ahead.map(|(key, _)| key)).cloned().collect()
     }
 
     /// The server answered a read or write with `object`.
@@ -217,7 +224,13 @@ impl Store {
     fn take_listed(&mut self, object: Arc<RawObject>, changes: &mut Vec<Change>) {
         let mut previous = self.replace(&object.key, Some(object.clone()));
         changes.extend(previous.take_if(|namesake| namesake.uid != object.uid).map(missing_from_list));
-        if previous.as_ref().is_none_or(|previous| previous.version != object.version) {
+        // After a restore of etcd, a version is given out a second time.
+        let differs = |previous: &Arc<RawObject>| {
+            previous.version != object.version
+                || previous.generation != object.generation
+                || previous.status_text() != object.status_text() && previous.status() != object.status()
+        };
+        if previous.as_ref().is_none_or(differs) {
             changes.push(Change { object, previous, deleted: false, listed: true });
         }
     }
@@ -265,19 +278,13 @@ impl Store {
     }
 
     fn replace(&mut self, key: &ObjectKey, object: Option<Arc<RawObject>>) -> Option<Arc<RawObject>> {
-        let previous = self.watched.remove(key).map(|entry| entry.value);
-        if let Some(owner) = previous.as_ref().and_then(|previous| previous.controller.as_ref())
-            && let Some(keys) = self.controlled.get_mut(owner.uid.as_str())
-            && keys.remove(key)
-            && keys.is_empty()
-        {
-            self.controlled.remove(owner.uid.as_str());
-        }
-        if let Some(value) = object {
-            if let Some(owner) = &value.controller {
-                self.controlled.entry(owner.uid.as_str().into()).or_default().insert(key.clone());
-            }
-            self.watched.insert(key.clone(), Dated { value, list: self.lists_begun });
+        let previous = match object.clone() {
+            Some(value) => self.watched.insert(key.clone(), Dated { value, list: self.lists_begun }),
+            None => self.watched.remove(key),
+        };
+        let previous = previous.map(|entry| entry.value);
+        for (index, keys) in &mut self.indexes {
+            keys.replace(*index, previous.as_deref(), object.as_deref());
         }
         previous
     }

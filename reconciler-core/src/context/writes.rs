@@ -1,0 +1,195 @@
+//! What a hook writes to its own object in mid-pass.
+
+use serde_json::Value;
+
+use super::Context;
+use crate::{
+    api::{
+        Object, RawObject,
+        merge::{diff, drop_nulls},
+    },
+    claim::FinalizerPatch,
+    definition::StatusWrites,
+    failures::{misuse, step_failure},
+    outcome::Failure,
+    status::Winner,
+    writer::{Interference, MAX_ATTEMPTS, WriteError, Writer},
+};
+
+impl<K: Object> Context<K> {
+    /// Stores the status now instead of at the end of the pass, merged with what others have written.
+    pub async fn save_status(&self, object: &mut K) -> Result<(), Failure> {
+        self.require_status()?;
+        match self.store_status(object, Winner::Theirs).await {
+            Err(WriteError::Gone) if self.vanished => Ok(()),
+            result => result.map_err(WriteError::of_status),
+        }
+    }
+
+    /// Changes the status and stores it, as a record that must exist before something irreversible.
+    ///
+    /// Unlike [`save_status`](Self::save_status) it never merges. It succeeds only if nobody else has
+    /// changed the object since the pass began, and the server's reply contains the change, which a
+    /// schema could have pruned. On failure `edit` is undone, so that no later write carries it.
+    pub async fn save_intent(&self, object: &mut K, edit: impl FnOnce(&mut K)) -> Result<(), Failure> {
+        self.store_intent(object, edit, Interference::None).await
+    }
+
+    /// As [`save_intent`](Self::save_intent), for an intent that follows from the spec and the status alone.
+    ///
+    /// It also succeeds if others have changed labels or annotations meanwhile, so it gets through on an object
+    /// that someone annotates faster than the hook runs. A change of the spec, the status, the finalizers or the
+    /// class still fails it, as does a deletion. On a kind without a `generation` any change does.
+    pub async fn save_intent_for_spec(
+        &self,
+        object: &mut K,
+        edit: impl FnOnce(&mut K),
+    ) -> Result<(), Failure> {
+        self.store_intent(object, edit, Interference::Incidental).await
+    }
+
+    async fn store_intent(
+        &self,
+        object: &mut K,
+        edit: impl FnOnce(&mut K),
+        tolerated: Interference,
+    ) -> Result<(), Failure> {
+        self.require_status()?;
+        let before = self.status.wanted(object)?.to_value()?;
+        let mut edited = object.clone();
+        edit(&mut edited);
+        let status = self.status.wanted(&mut edited)?;
+        let after = status.to_value()?;
+        let intent = diff(&before, &after).unwrap_or(after);
+        let mut writer = self.writer.lock().await;
+        match writer.write_intent(status, &intent, tolerated).await {
+            Err(WriteError::Gone) if self.vanished => {}
+            result => result.map_err(WriteError::of_status)?,
+        }
+        *object = edited;
+        self.status_stored(object, &writer);
+        Ok(())
+    }
+
+    /// Changes the object's spec or metadata, with a merge patch of what `edit` changes.
+    ///
+    /// Sends nothing if it changes nothing. On failure `edit` is undone. If the generation rises, another
+    /// pass follows. The generated RBAC allows it only on a kind with a finalizer.
+    pub async fn patch(&self, object: &mut K, edit: impl FnOnce(&mut K)) -> Result<(), Failure> {
+        let mut edited = object.clone();
+        edit(&mut edited);
+        if let Some(patch) = diff(&without_status(object)?, &without_status(&edited)?) {
+            let mut writer = self.writer.lock().await;
+            writer
+                .patch_object(patch)
+                .await
+                .map_err(|error| step_failure("patch the object", "UpdateFailed", error))?;
+            carry_version(&mut edited, &writer);
+        }
+        *object = edited;
+        Ok(())
+    }
+
+    /// Stores our finalizer, unless the object has it. With `lazy_finalizer`, call this just before
+    /// making something that `finalize_kind` must clean up.
+    pub async fn add_finalizer(&self, object: &mut K) -> Result<(), Failure> {
+        let claim = &self.env.claim;
+        if claim.finalizer.is_none() {
+            return Err(misuse(
+                "add_finalizer needs a finalizer: remove `no_finalizer` from #[reconciler(..)]",
+            ));
+        }
+        if self.subject.deleting || self.vanished {
+            return Ok(());
+        }
+        let mut deleting = false;
+        let result = self.insist_on_finalizers(object, |stored| {
+            deleting = stored.deleting;
+            claim.add(stored).filter(|_| !deleting)
+        });
+        let result = result.await;
+        result
+            .and(if deleting { Err(WriteError::stale_copy()) } else { Ok(()) })
+            .map_err(WriteError::of_finalizers)
+    }
+
+    /// Releases our finalizer from a live object that no longer has anything to clean up. Unless it is
+    /// lazy, the next pass adds it again.
+    pub async fn remove_finalizer(&self, object: &mut K) -> Result<(), Failure> {
+        if self.subject.deleting || self.vanished {
+            return Err(misuse(
+                "remove_finalizer is for live objects: return Outcome::Done from finalize_kind",
+            ));
+        }
+        self.insist_on_finalizers(object, |stored| self.env.claim.release(stored))
+            .await
+            .map_err(WriteError::of_finalizers)
+    }
+
+    /// Goes on after a conflict that did not concern the write.
+    async fn insist_on_finalizers(
+        &self,
+        object: &mut K,
+        mut decide: impl FnMut(&RawObject) -> Option<FinalizerPatch>,
+    ) -> Result<(), WriteError> {
+        let mut attempts = 1;
+        loop {
+            match self.patch_finalizers(object, &mut decide).await {
+                Err(WriteError::Conflict { is_harmless: true, .. }) if attempts < MAX_ATTEMPTS => {
+                    attempts += 1
+                }
+                result => return result,
+            }
+        }
+    }
+
+    pub(crate) async fn patch_finalizers(
+        &self,
+        object: &mut K,
+        decide: impl FnOnce(&RawObject) -> Option<FinalizerPatch>,
+    ) -> Result<(), WriteError> {
+        let mut writer = self.writer.lock().await;
+        if let Some(sent) = writer.patch_finalizers(decide).await? {
+            // Nothing else may come from the reply: its status is the one from before the hook
+            // (knative/pkg#2519).
+            object.meta_mut().finalizers = Some(sent);
+            carry_version(object, &writer);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn store_status(&self, object: &mut K, winner: Winner) -> Result<(), WriteError> {
+        let status = self.status.wanted(object)?;
+        let mut writer = self.writer.lock().await;
+        writer.write_status(status, winner).await?;
+        self.status_stored(object, &writer);
+        Ok(())
+    }
+
+    fn status_stored(&self, object: &mut K, writer: &Writer) {
+        carry_version(object, writer);
+        self.status.stored(object);
+    }
+
+    fn require_status(&self) -> Result<(), Failure> {
+        match self.env.status {
+            StatusWrites::Never => {
+                Err(misuse("status cannot be saved: remove `skip_status` from #[reconciler(..)]"))
+            }
+            StatusWrites::Ordered | StatusWrites::First => Ok(()),
+        }
+    }
+}
+
+fn carry_version(object: &mut impl Object, writer: &Writer) {
+    object.meta_mut().resource_version = Some(writer.stored().version.as_str().to_owned());
+}
+
+fn without_status(object: &impl Object) -> serde_json::Result<Value> {
+    let mut value = serde_json::to_value(object)?;
+    if let Some(fields) = value.as_object_mut() {
+        fields.remove("status");
+    }
+    drop_nulls(&mut value);
+    Ok(value)
+}

@@ -1,0 +1,127 @@
+//! What a user has set on a controller, and whether that can work.
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use kube::Client;
+
+use super::watch::Declaration;
+use crate::{
+    api::{ObjectKey, names},
+    backoff::Backoff,
+    claim::{Claim, Class},
+    definition::{CrdRecipe, FinalizerName, StatusWrites},
+    source::{Namespaces, Scope},
+};
+
+/// Kubernetes acts on these itself, and removes them.
+const RESERVED_FINALIZERS: [&str; 3] = ["foregroundDeletion", "kubernetes", "orphan"];
+
+/// What does not depend on the kind's Rust type.
+pub(crate) struct Settings {
+    pub(crate) client: Client,
+    pub(crate) agent: String,
+    pub(super) field_manager: Option<String>,
+    pub(crate) scope: Scope,
+    pub(super) namespaces: Namespaces,
+    pub(crate) declarations: Vec<Declaration>,
+    pub(super) triggers: Vec<BoxStream<'static, Trigger>>,
+    pub(crate) workers: usize,
+    pub(super) resync: Duration,
+    pub(super) backoff: Backoff,
+    pub(super) events: bool,
+    pub(super) finalizer: FinalizerName,
+    pub(super) finalizer_override: Option<String>,
+    pub(super) lazy_finalizer: bool,
+    pub(super) former_finalizers: &'static [&'static str],
+    pub(super) status: StatusWrites,
+    pub(super) class_annotation: Option<&'static str>,
+    pub(super) class: Option<String>,
+    pub(super) crd: CrdRecipe,
+}
+
+pub(super) enum Trigger {
+    Key(ObjectKey),
+    All,
+}
+
+impl Settings {
+    pub(super) fn namespaces_of<'a>(&'a self, declaration: &'a Declaration) -> &'a Namespaces {
+        let inherited = if declaration.scope.kind.namespaced { &self.namespaces } else { &Namespaces::All };
+        declaration.namespaces.as_ref().unwrap_or(inherited)
+    }
+
+    pub(super) fn field_manager(&self) -> &str {
+        self.field_manager.as_ref().unwrap_or(&self.agent)
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        let finalizer = match self.finalizer {
+            FinalizerName::Default => Some(format!("{}/finalizer", self.scope.kind)),
+            FinalizerName::Named(name) => Some(name.to_owned()),
+            FinalizerName::None => None,
+        };
+        let class = self.class_annotation.zip(self.class.clone());
+        Claim {
+            finalizer: self.finalizer_override.clone().or(finalizer),
+            former: self.former_finalizers,
+            lazy: self.lazy_finalizer,
+            class: class.map(|(annotation, value)| Class { annotation, value }),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let require = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
+        require(self.workers > 0, "workers must be at least 1")?;
+        require(!self.resync.is_zero(), "resync must be more than zero")?;
+        let Backoff { first, longest } = self.backoff;
+        require(!first.is_zero() && first <= longest, "backoff must start above zero and end no lower")?;
+        require(
+            self.class.is_some() || self.class_annotation.is_none(),
+            "the kind has a class annotation: say which class this is with `.class(..)`",
+        )?;
+        require(
+            self.class.is_none() || self.class_annotation.is_some(),
+            "`.class(..)` needs the annotation's key: add `class = \"..\"` to #[reconciler(..)]",
+        )?;
+        require(
+            self.finalizer_override.is_none() || self.finalizer != FinalizerName::None,
+            "`.finalizer(..)` contradicts `no_finalizer`: remove one of them",
+        )?;
+        let manager = self.field_manager();
+        require(
+            (1..=128).contains(&manager.len()) && !manager.contains(char::is_control),
+            "the field manager must be 1 to 128 bytes of printable text",
+        )?;
+        names::check_qualified_name(&self.agent)
+            .map_err(|problem| format!("the agent is invalid: {problem}"))?;
+        if let Some(finalizer) = self.claim().finalizer {
+            names::check_qualified_name(&finalizer).map_err(|problem| {
+                format!("the finalizer is invalid: {problem}; set one with `finalizer = \"..\"`")
+            })?;
+            require(
+                !RESERVED_FINALIZERS.contains(&finalizer.as_str()),
+                &format!("the finalizer {finalizer:?} belongs to Kubernetes itself: choose another name"),
+            )?;
+            require(
+                finalizer.contains('/') || !self.scope.kind.is_built_in(),
+                "a finalizer on a built-in kind needs a domain, as in \"example.com/cleanup\"",
+            )?;
+        }
+        self.scope.check(&self.namespaces)?;
+        self.declarations
+            .iter()
+            .try_for_each(|declaration| declaration.scope.check(self.namespaces_of(declaration)))
+    }
+
+    /// Logs the settings that do nothing.
+    pub(super) fn warn_of_slips(&self) {
+        for declaration in self.declarations.iter().filter(|it| it.adopts && !it.owned) {
+            let kind = declaration.scope.kind.name();
+            tracing::warn!(
+                controller = self.agent,
+                "`adopt()` has no effect on {kind}, which is only read: declare it with `owns`"
+            );
+        }
+    }
+}

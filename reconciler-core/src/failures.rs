@@ -1,0 +1,34 @@
+//! The failures that the library makes itself.
+
+use std::error::Error;
+
+use crate::{
+    api::{Object, RawObject},
+    outcome::Failure,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {step}")]
+struct StepError<E> {
+    step: String,
+    source: E,
+}
+
+/// Names the step that failed, and keeps the cause for `downcast_ref`.
+pub(crate) fn step_failure(
+    step: impl Into<String>,
+    reason: &str,
+    source: impl Error + Send + Sync + 'static,
+) -> Failure {
+    Failure::from(StepError { step: step.into(), source }).reason(reason)
+}
+
+/// A mistake in the operator's code, which no retry can mend.
+pub(crate) fn misuse(message: impl Into<String>) -> Failure {
+    Failure::from(message.into()).reason("Misconfigured").permanent()
+}
+
+/// The failure is permanent, because a pass follows when the object changes.
+pub(crate) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
+    object.decode().map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
+}

@@ -1,0 +1,66 @@
+//! The decisions of a pass: which hook runs, which write comes next, and what is worth telling.
+
+use super::memory::Deletion;
+use crate::{api::RawObject, claim::Claim, definition::StatusWrites, outcome::Failure};
+
+/// How many passes in a row may lose a race before that counts as a failure.
+const QUIET_RACES: u8 = 5;
+
+/// What a pass has to do about an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Duty {
+    Reconcile,
+    /// Calls `finalize_kind` unless that is done, and then releases.
+    Finalize,
+    Observe,
+}
+
+/// `is_selected` says that the class and labels are ours. Filters are asked later, about live objects only.
+pub(super) fn duty(
+    object: &RawObject,
+    claim: &Claim,
+    is_selected: bool,
+    is_leading: bool,
+    deletion: Deletion,
+) -> Option<Duty> {
+    match (object.deleting, is_leading) {
+        (false, true) => is_selected.then_some(Duty::Reconcile),
+        (false, false) => is_selected.then_some(Duty::Observe),
+        // No selection applies: it would strand the finalizer.
+        (true, true) => (deletion == Deletion::Finalized || claim.holds(object)).then_some(Duty::Finalize),
+        (true, false) => None,
+    }
+}
+
+/// Whether the status is stored before the finalizer is released, rather than after.
+pub(super) fn status_precedes_release(writes: StatusWrites, claim: &Claim, object: &RawObject) -> bool {
+    // Once the last finalizer goes there is nothing left to write to.
+    writes == StatusWrites::First || claim.is_last_on(object)
+}
+
+/// Whether `failure` stays out of status, events and warnings: only a lost race does, and only while that is rare.
+pub(super) fn is_quiet(failure: &Failure, races_lost_before: u8) -> bool {
+    failure.is_lost_race() && races_lost_before < QUIET_RACES
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_deletion_is_seen_through_whatever_the_selection() {
+        let claim = Claim { finalizer: Some("ours".into()), former: &[], lazy: false, class: None };
+        let of = |finalizer, is_leading, deletion| {
+            let metadata = json!({"name": "a", "resourceVersion": "1", "deletionTimestamp": "now", "finalizers": [finalizer]});
+            duty(&RawObject::from_metadata(&metadata), &claim, false, is_leading, deletion)
+        };
+        assert_eq!(of("ours", true, Deletion::Pending), Some(Duty::Finalize));
+        assert_eq!(of("ours", false, Deletion::Pending), None);
+        assert_eq!(of("theirs", true, Deletion::Pending), None);
+        // The status that follows the release is still owed.
+        assert_eq!(of("theirs", true, Deletion::Finalized), Some(Duty::Finalize));
+        assert_eq!(of("theirs", true, Deletion::Released), None);
+    }
+}

@@ -1,0 +1,256 @@
+//! The hook's copy of an object that this replica leads, and the steps that a pass takes with it.
+
+use std::{mem, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{
+    Job, Pass, decide,
+    guard::guarded,
+    memory::{Carryover, Deletion},
+    report::Report,
+};
+use crate::{
+    api::{EventType, Object, RawObject},
+    context::Context,
+    outcome::{Failure, Outcome},
+    source::{Echo, Effect},
+    status::Refusal,
+    writer::{MAX_ATTEMPTS, WriteError, Writer},
+};
+
+pub(super) struct WorkingCopy<'a, K> {
+    pass: &'a Pass<K>,
+    job: &'a Job,
+    pub(super) carried: &'a mut Carryover,
+    ctx: Context<K>,
+    object: K,
+    /// Why the server will not take the status.
+    refused: Option<Failure>,
+}
+
+#[derive(Clone, Copy)]
+enum Hook {
+    Reconcile,
+    Finalize,
+}
+
+impl<'a, K: Object> WorkingCopy<'a, K> {
+    /// `object` is `stored`, decoded.
+    pub(super) fn new(
+        pass: &'a Pass<K>,
+        job: &'a Job,
+        stored: &Arc<RawObject>,
+        mut object: K,
+        carried: &'a mut Carryover,
+    ) -> Result<Self, Failure> {
+        let mut ctx = Context::new(pass.env.clone(), stored.clone(), &object, pass.behaviour.conditions)?;
+        ctx.children.get_mut().applied = mem::take(&mut carried.applied);
+        if let Some(unwritten) = &carried.unwritten {
+            match stored.decode_with_status(&unwritten.onto(&stored.status(), carried.winner())) {
+                Ok(restored) => object = restored,
+                Err(error) => {
+                    tracing::warn!(cause = error.to_string(), "dropped a status that was never stored");
+                }
+            }
+        }
+        Ok(Self { pass, job, carried, ctx, object, refused: None })
+    }
+
+    pub(super) fn writer(&mut self) -> &mut Writer {
+        self.ctx.writer.get_mut()
+    }
+
+    pub(super) async fn prepare_finalizers(&mut self) -> Result<(), WriteError> {
+        self.ctx.patch_finalizers(&mut self.object, |stored| self.pass.env.claim.prepare(stored)).await
+    }
+
+    /// Calls `reconcile_kind` if the finalizers are `prepared`, and shows how that ended.
+    pub(super) async fn call_reconcile(
+        &mut self,
+        prepared: Result<(), WriteError>,
+    ) -> Result<Outcome, Failure> {
+        let generation = self.object.meta().generation;
+        self.ctx.status.begin(&mut self.object);
+        let outcome = match prepared {
+            Ok(()) => self.call(Hook::Reconcile).await,
+            Err(error) => Err(error.of_finalizers()),
+        };
+        self.ctx.status.observed(&mut self.object, generation);
+        self.show(outcome.as_ref().err());
+        outcome
+    }
+
+    /// Calls `finalize_kind` unless that is done, and shows how it ended.
+    pub(super) async fn call_finalize(&mut self) -> Result<Outcome, Failure> {
+        if self.carried.is_finalized() {
+            return Ok(Outcome::Done);
+        }
+        let outcome = self.call(Hook::Finalize).await;
+        if matches!(outcome, Ok(Outcome::Done)) {
+            self.carried.deletion = Deletion::Finalized;
+        }
+        self.show(outcome.as_ref().err());
+        // The pass may be cancelled during the writes, and the hook will not run again.
+        self.remember_status();
+        outcome
+    }
+
+    /// Calls `finalize_kind` on an object that is gone although it had our finalizer.
+    pub(super) async fn finalize_vanished(mut self) -> Result<Outcome, Failure> {
+        self.ctx.assume_vanished();
+        self.object.meta_mut().deletion_timestamp = Some(Time(self.ctx.now()));
+        self.call_finalize().await
+    }
+
+    /// The writes after `finalize_kind` is done.
+    pub(super) async fn release(&mut self) -> Result<(), Failure> {
+        let env = &self.pass.env;
+        let mut attempts = 1;
+        loop {
+            if decide::status_precedes_release(env.status, &env.claim, self.writer().stored()) {
+                self.store_status().await?;
+            }
+            match self.ctx.patch_finalizers(&mut self.object, |stored| env.claim.release(stored)).await {
+                Ok(()) => break,
+                Err(WriteError::Conflict { .. }) if attempts < MAX_ATTEMPTS => attempts += 1,
+                Err(error) => {
+                    let failure = error.of_finalizers();
+                    self.show(Some(&failure));
+                    if let Err(failure) = self.store_status().await {
+                        self.announce(&failure);
+                    }
+                    return Err(failure);
+                }
+            }
+        }
+        // An earlier release may have failed.
+        self.show(None);
+        self.store_status().await?;
+        self.carried.deletion = Deletion::Released;
+        Ok(())
+    }
+
+    /// A status that is refused for good is no error here, so that it never blocks a deletion.
+    pub(super) async fn store_status(&mut self) -> Result<(), Failure> {
+        if self.writer().status.is_given_up() || self.writer().is_gone() {
+            return Ok(());
+        }
+        let Err(error) = self.ctx.store_status(&mut self.object, self.carried.winner()).await else {
+            return Ok(());
+        };
+        let Some(refusal) = error.refusal() else { return Err(error.of_status()) };
+        let failure = error.of_status();
+        // Without conditions to say so, a status with fields missing would pass for a whole one.
+        if refusal == Refusal::Content && self.ctx.status.has_conditions() {
+            Box::pin(self.store_remainder(&failure)).await;
+        }
+        self.writer().status.give_up(refusal);
+        self.refused = Some(failure);
+        Ok(())
+    }
+
+    /// Stores the status without the fields that the server objects to, and with conditions that say why.
+    async fn store_remainder(&mut self, refusal: &Failure) {
+        self.show(Some(refusal));
+        for _ in 0..MAX_ATTEMPTS {
+            if !self.writer().status.withhold_culprits() {
+                return;
+            }
+            match self.ctx.store_status(&mut self.object, self.carried.winner()).await {
+                Ok(()) => return,
+                Err(error) if error.refusal().is_some() => {}
+                Err(error) => return self.announce(&error.of_status()),
+            }
+        }
+    }
+
+    /// Tells of the failures, leaves what the next pass needs, and says when that is due.
+    pub(super) fn conclude(
+        mut self,
+        outcome: Result<Outcome, Failure>,
+        written: Result<(), Failure>,
+    ) -> Report {
+        let (mut write, refused) = (written.err(), self.refused.take());
+        if write.is_some() || refused.is_some() || self.writer().is_gone() {
+            self.remember_status();
+        } else {
+            self.carried.unwritten = None;
+        }
+        let failures = || outcome.as_ref().err().into_iter().chain(&write).chain(&refused);
+        failures().for_each(|failure| self.announce(failure));
+        let lost_races = &mut self.carried.lost_races;
+        *lost_races = if failures().any(Failure::is_lost_race) { lost_races.saturating_add(1) } else { 0 };
+        if !self.carried.is_finalized() {
+            write = write.or(refused);
+        }
+
+        let children = mem::take(self.ctx.children.get_mut());
+        self.carried.applied = children.applied;
+        let writer = self.ctx.writer.get_mut();
+        let stored = writer.stored();
+        // `seen` covers our own versions, unless they have no order.
+        let unordered = writer.written().iter().filter(|version| !version.is_ordered());
+        let own = unordered
+            .map(|version| Echo { uid: stored.uid.clone(), effect: Effect::Stored(version.clone()) });
+        let report = Report {
+            seen: Some(stored.version.clone()),
+            echoes: own.chain(children.echoes).collect(),
+            ..Report::default()
+        };
+        if writer.is_gone() {
+            return report;
+        }
+        Report { outcome, write, overtaken: writer.is_overtaken() && !self.carried.is_finalized(), ..report }
+    }
+
+    async fn call(&mut self, hook: Hook) -> Result<Outcome, Failure> {
+        let (behaviour, object, ctx) = (&self.pass.behaviour, &mut self.object, &self.ctx);
+        let call = async {
+            let outcome = match hook {
+                Hook::Reconcile => behaviour.hooks.reconcile(object, ctx).await,
+                Hook::Finalize => behaviour.hooks.finalize(object, ctx).await,
+            };
+            outcome.map_err(|failure| behaviour.hooks.classify(object, failure))
+        };
+        let outcome = guarded(call, behaviour.timeout, &self.job.interrupted).await;
+        if outcome.is_ok() {
+            self.ctx.children.get_mut().forget_unwanted();
+        }
+        outcome
+    }
+
+    fn is_quiet(&self, failure: &Failure) -> bool {
+        decide::is_quiet(failure, self.carried.lost_races)
+    }
+
+    fn show(&mut self, failure: Option<&Failure>) {
+        if !failure.is_some_and(|failure| self.is_quiet(failure)) {
+            self.ctx.status.show(&mut self.object, failure);
+        }
+    }
+
+    /// Logs a failure and records its event. One that comes of the object's being gone is none.
+    fn announce(&mut self, failure: &Failure) {
+        if matches!(failure.downcast_ref(), Some(WriteError::Gone)) {
+            return;
+        }
+        if self.is_quiet(failure) {
+            return tracing::debug!(
+                cause = failure.to_string(),
+                "the pass met a conflict and will be retried"
+            );
+        }
+        self.pass.log(failure);
+        if !failure.is_waiting() {
+            let stored = self.ctx.writer.get_mut().stored();
+            self.pass.env.record(stored, EventType::Warning, failure.shown_reason(), failure);
+        }
+    }
+
+    fn remember_status(&mut self) {
+        // A status that cannot be serialized is reported by the attempt to write it.
+        let (wanted, is_final) = (self.ctx.status.wanted(&mut self.object).ok(), self.carried.is_finalized());
+        self.carried.unwritten = wanted.and_then(|wanted| self.writer().status.unwritten(&wanted, is_final));
+    }
+}

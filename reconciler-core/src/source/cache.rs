@@ -1,0 +1,164 @@
+//! The objects of one watch, how far it can be trusted, and who hears of its changes.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{sync::watch::Sender, time::timeout};
+
+use super::{
+    health::Health,
+    scope::{Reach, Scope},
+    store::{Change, Store},
+};
+use crate::api::Version;
+
+/// A CRD or a role binding that was applied together with the operator takes a moment to have effect.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Cache {
+    pub(crate) scope: Scope,
+    pub(crate) reach: Reach,
+    store: Mutex<Store>,
+    /// The other caches that may hold the same objects. They are told of our writes too.
+    pub(super) peers: Mutex<Vec<Weak<Cache>>>,
+    listeners: Mutex<Vec<Weak<Listener>>>,
+    progress: Sender<Progress>,
+    /// Counts the requests for a fresh list.
+    pub(super) relists: Sender<u64>,
+}
+
+/// Is called after the store has changed.
+pub(crate) type Listener = dyn Fn(&Reach, &Notice) + Send + Sync;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Notice {
+    Changed(Change),
+    /// All up to this version has been told. `None` as a list begins, which may go back in time.
+    Reached(Option<Version>),
+    /// Reads work, after they did not.
+    Synced,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Progress {
+    health: Health,
+    /// `relists` when the last complete list began.
+    listed: u64,
+}
+
+impl Cache {
+    pub(super) fn new(scope: Scope, reach: Reach) -> Self {
+        let (store, peers, listeners, progress, relists) = Default::default();
+        Self { scope, reach, store, peers, listeners, progress, relists }
+    }
+
+    /// The kind and its namespace, for people.
+    pub(crate) fn subject(&self) -> String {
+        format!("{}{}", self.scope.kind, self.reach.phrase())
+    }
+
+    pub(super) fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock()
+    }
+
+    pub(super) fn subscribe(&self, listener: &Arc<Listener>) {
+        let mut listeners = self.listeners.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(listener));
+    }
+
+    pub(super) fn unsubscribe(&self, listener: &Arc<Listener>) {
+        self.listeners.lock().retain(|other| !other.ptr_eq(&Arc::downgrade(listener)));
+    }
+
+    pub(super) fn publish(&self, notice: &Notice) {
+        for listener in self.listeners.lock().iter().filter_map(Weak::upgrade) {
+            listener(&self.reach, notice);
+        }
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.progress.borrow().health.clone()
+    }
+
+    pub(super) fn set_health(&self, health: Health) {
+        let before = self.health();
+        if before == health {
+            return;
+        }
+        let is_synced = health == Health::Synced;
+        self.progress.send_modify(|progress| progress.health = health);
+        if is_synced {
+            if before != Health::Starting {
+                tracing::info!("{} can be read again", self.subject());
+            }
+            self.publish(&Notice::Synced);
+        }
+    }
+
+    /// A list has ended that began when `relists` stood at `request`.
+    pub(super) fn listed(&self, request: u64) {
+        self.progress.send_modify(|progress| progress.listed = request);
+        if request == *self.relists.borrow() {
+            self.set_health(Health::Synced);
+        }
+    }
+
+    /// Whether it is not known to be good until a list succeeds.
+    pub(super) fn owes_list(&self) -> bool {
+        let progress = self.progress.borrow();
+        progress.health == Health::Starting || progress.listed < *self.relists.borrow()
+    }
+
+    /// The server has shown an older version than the cache has.
+    pub(super) fn went_back(&self) {
+        let kind = &self.scope.kind;
+        tracing::warn!(%kind, "the API server went back to an older version, as after a restore; listing again");
+        self.request_relist();
+    }
+
+    fn request_relist(&self) -> u64 {
+        let mut request = 0;
+        self.relists.send_modify(|requests| {
+            *requests += 1;
+            request = *requests;
+        });
+        request
+    }
+
+    /// Resolves once the cache is as new as the server was at the call, or its reads fail until it is.
+    ///
+    /// It takes a list: on an idle kind, a watch does not learn the server's version.
+    pub(super) async fn catch_up(&self) {
+        let request = self.request_relist();
+        self.when(|progress| progress.listed >= request || progress.health.problem().is_some()).await;
+    }
+
+    pub(super) async fn tried(&self) {
+        self.when(|progress| progress.health != Health::Starting).await;
+    }
+
+    pub(super) async fn synced(&self) {
+        self.when(|progress| progress.health == Health::Synced).await;
+    }
+
+    /// Resolves with the problem if the server keeps refusing the list.
+    pub(super) async fn refused_for_good(&self) -> String {
+        let is_refused = |progress: &Progress| matches!(progress.health, Health::Refused(_));
+        loop {
+            if let Health::Refused(problem) = self.when(is_refused).await
+                && timeout(PATIENCE, self.when(|progress| !is_refused(progress))).await.is_err()
+            {
+                return problem;
+            }
+        }
+    }
+
+    async fn when(&self, wanted: impl FnMut(&Progress) -> bool) -> Health {
+        // Cannot fail: `self` holds the sender.
+        self.progress.subscribe().wait_for(wanted).await.map(|it| it.health.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,199 @@
+//! When to list and when to watch, for as long as a cache is wanted.
+//!
+//! kube's `watcher` cannot feed this cache: it hides the versions of lists and bookmarks, by which
+//! replies are ordered, never lists again if a watch is refused with 410, and reopens a watch that
+//! the server keeps closing without a pause.
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use kube::Client;
+use tokio::{
+    select,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    cache::Cache,
+    health::{Health, Setback},
+    wire::Ending,
+};
+use crate::{
+    api::{Version, code_of, retry_after},
+    backoff::Backoff,
+    clock::{Dice, after},
+    outcome::describe,
+};
+
+const PAUSES: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
+/// A watch that lasts this long was a good one.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// A watch that was interrupted resumes at once, and is checked this much later. So a server that has just come
+/// back, or a proxy that keeps cutting watches, is not flooded with lists.
+const CHECK_AFTER: Duration = Duration::from_secs(20);
+
+/// How to rule out a restore of etcd. After one, a watch from a version of the lost future is accepted and stays
+/// silent; once the server has passed that version again, only the objects themselves tell.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Check {
+    /// The server was there all along, as far as we saw.
+    Version,
+    /// The server was away.
+    Objects,
+}
+
+struct Follower {
+    cache: Arc<Cache>,
+    client: Client,
+    dice: Dice,
+    /// Where to watch from. `None` asks for a list.
+    position: Option<Version>,
+    /// The attempts that did not last, in a row.
+    setbacks: u32,
+    /// Since when the server has answered with nothing but errors.
+    refusing_since: Option<Instant>,
+    check: Option<(Check, Instant)>,
+}
+
+pub(super) async fn follow(cache: Arc<Cache>, client: Client, dice: Dice) -> Infallible {
+    let mut relists = cache.relists.subscribe();
+    let mut follower =
+        Follower { cache, client, dice, position: None, setbacks: 0, refusing_since: None, check: None };
+    loop {
+        // A list runs to its end, or requests for a newer one could starve it.
+        let pause = match follower.position.take() {
+            None => {
+                let request = *relists.borrow_and_update();
+                follower.list(request).await
+            }
+            Some(version) => select! {
+                biased;
+                _ = relists.changed() => None,
+                pause = follower.watch(version) => pause,
+            },
+        };
+        if let Some(pause) = pause {
+            select! {
+                biased;
+                _ = relists.changed() => follower.position = None,
+                () = sleep(pause) => {}
+            }
+        }
+    }
+}
+
+/// Each attempt returns the pause that is due before the next.
+impl Follower {
+    async fn list(&mut self, request: u64) -> Option<Duration> {
+        match self.cache.list(&self.client).await {
+            Ok(version) => {
+                (self.position, self.check, self.refusing_since) = (Some(version), None, None);
+                self.cache.listed(request);
+                None
+            }
+            Err(error) => Some(self.failed(&error)),
+        }
+    }
+
+    async fn watch(&mut self, mut version: Version) -> Option<Duration> {
+        let mut opened = None;
+        let ended = select! {
+            biased;
+            () = until_list_is_due(&self.cache, &self.client, &mut self.check) => return None,
+            ended = self.cache.watch(&self.client, &mut version, &mut opened) => ended,
+        };
+        if opened.is_some() {
+            self.refusing_since = None;
+        }
+        let was_stable = opened.is_some_and(|opened: Instant| opened.elapsed() >= STABLE_AFTER);
+        if was_stable {
+            self.setbacks = 0;
+        }
+        self.position = Some(version).filter(|_| !ended.as_ref().is_err_and(needs_list));
+        match (&ended, opened) {
+            (Ok(Ending::Over), _) => {}
+            (Ok(Ending::Silent), _) => self.plan(Check::Version, Duration::ZERO),
+            (Ok(Ending::Cut), _) | (Err(_), Some(_)) => self.plan(Check::Version, CHECK_AFTER),
+            // A server that throttles us needs no list on top.
+            (Err(error), None) if code_of(error) == Some(429) => self.plan(Check::Version, CHECK_AFTER),
+            (Err(_), None) => self.plan(Check::Objects, CHECK_AFTER),
+        }
+        match ended {
+            Ok(_) if was_stable => None,
+            Ok(_) => Some(self.next_pause()),
+            Err(error) if code_of(&error) == Some(410) => {
+                let (kind, cause) = (&self.cache.scope.kind, describe(&error));
+                tracing::debug!(%kind, cause, "the watch has expired; listing again");
+                Some(self.next_pause())
+            }
+            Err(error) => Some(self.failed(&error)),
+        }
+    }
+
+    fn plan(&mut self, check: Check, delay: Duration) {
+        let due = after(self.dice.jitter(delay));
+        let (planned, planned_for) = self.check.unwrap_or((check, due));
+        self.check = Some((check.max(planned), due.min(planned_for)));
+    }
+
+    fn next_pause(&mut self) -> Duration {
+        let pause = self.dice.jitter(PAUSES.after(self.setbacks));
+        self.setbacks = self.setbacks.saturating_add(1);
+        pause
+    }
+
+    fn failed(&mut self, error: &kube::Error) -> Duration {
+        let mut pause = self.next_pause();
+        if let kube::Error::Api(status) = error {
+            pause = pause.max(retry_after(status));
+        }
+        let is_answer = matches!(error, kube::Error::Api(_) | kube::Error::SerdeError(_));
+        self.refusing_since = is_answer.then(|| self.refusing_since.unwrap_or_else(Instant::now));
+        let (cache, kind) = (&self.cache, &self.cache.scope.kind);
+        let health = cache.health().after(&Setback {
+            kind,
+            reach: &cache.reach,
+            error,
+            owes_list: cache.owes_list(),
+            answered_for: self.refusing_since.map(|since| since.elapsed()).unwrap_or_default(),
+        });
+        match &health {
+            Health::Refused(problem) => tracing::error!(retry_in = ?pause, "{problem}"),
+            Health::Failing(cause) => {
+                tracing::warn!(%kind, cause, retry_in = ?pause, "cannot watch, so reads of the kind fail");
+            }
+            _ => tracing::warn!(%kind, cause = describe(error), retry_in = ?pause, "cannot watch"),
+        }
+        cache.set_health(health);
+        pause
+    }
+}
+
+/// Makes the check that is planned, and resolves if the cache cannot be trusted without a list.
+async fn until_list_is_due(cache: &Cache, client: &Client, planned: &mut Option<(Check, Instant)>) {
+    if let Some((check, due)) = *planned {
+        sleep_until(due).await;
+        if check == Check::Objects {
+            return;
+        }
+        let ours = cache.store().position().cloned();
+        match cache.server_version(client).await {
+            Ok(theirs) if ours.is_some_and(|ours| theirs < ours) => return cache.went_back(),
+            Ok(_) => *planned = None,
+            // The list will say what is wrong, should it last.
+            Err(_) => return,
+        }
+    }
+    pending().await
+}
+
+/// Whether the watch cannot go on from where it was.
+fn needs_list(error: &kube::Error) -> bool {
+    match error {
+        // After a 404 the CRD may come back with other objects.
+        kube::Error::Api(status) => {
+            matches!(status.code, 404 | 410) || status.message.contains("Too large resource version")
+        }
+        kube::Error::SerdeError(_) => true,
+        _ => false,
+    }
+}

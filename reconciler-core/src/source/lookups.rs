@@ -1,0 +1,111 @@
+//! The reads of a pass. Reading is subscribing.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use kube::core::{Expression, Selector};
+
+use super::{
+    Source,
+    cache::Cache,
+    health::Health,
+    readers::Query,
+    store::{Change, Index, Store},
+};
+use crate::{
+    api::{ObjectKey, RawObject},
+    failures::step_failure,
+    outcome::Failure,
+};
+
+type Found = Vec<Arc<RawObject>>;
+
+impl Source {
+    pub(crate) async fn get_for(
+        &self,
+        reader: &ObjectKey,
+        key: &ObjectKey,
+    ) -> Result<Option<Arc<RawObject>>, Failure> {
+        self.readers.lock().track(reader, Query::Named(key.clone()));
+        self.cache_of(key).as_deref().map(require_synced).transpose()?;
+        self.read_or_fail(key).await
+    }
+
+    /// The objects that match `selector` in `namespace`, or in any.
+    pub(crate) async fn list_for(
+        &self,
+        reader: &ObjectKey,
+        namespace: Option<&str>,
+        selector: &Selector,
+    ) -> Result<Found, Failure> {
+        let query = Query::Matching { namespace: namespace.map(str::to_owned), selector: selector.clone() };
+        self.readers.lock().track(reader, query);
+        let labels = Vec::from_iter(selector.clone().into_iter().filter_map(|expression| match expression {
+            Expression::Equal(key, value) => Some(Index::label(&key, &value)),
+            _ => None,
+        }));
+        let candidates = |store: &mut Store| {
+            let by_label = labels.iter().map(|label| store.keys_by(Index::Label, label));
+            by_label.min_by_key(BTreeSet::len).unwrap_or_else(|| store.keys_in(namespace))
+        };
+        let mut found = self.read_all(namespace, candidates).await?;
+        found.retain(|object| object.matches(selector));
+        Ok(found)
+    }
+
+    /// The objects that name `owner` as their controller, in its namespace if it has one.
+    pub(crate) async fn controlled_by(&self, owner: &RawObject) -> Result<Found, Failure> {
+        self.readers.lock().track(&owner.key, Query::Children);
+        let candidates = |store: &mut Store| store.keys_by(Index::Controller, &owner.uid);
+        let mut found = self.read_all(owner.key.namespace(), candidates).await?;
+        found.retain(|object| object.controller.as_ref().is_some_and(|it| *it.uid == *owner.uid));
+        Ok(found)
+    }
+
+    /// Forgets what the pass on `reader` that has just ended did not read again.
+    pub(crate) fn end_pass(&self, reader: &ObjectKey) {
+        self.readers.lock().end_pass(reader);
+    }
+
+    /// Those whose last pass would read something else now.
+    pub(crate) fn readers_of(&self, change: &Change, skips_states: bool) -> BTreeSet<ObjectKey> {
+        self.readers.lock().of(change, skips_states)
+    }
+
+    /// Those whose last pass read anything in `namespace`, or in any.
+    pub(crate) fn readers_within(&self, namespace: Option<&str>) -> Vec<ObjectKey> {
+        self.readers.lock().within(namespace)
+    }
+
+    async fn read_all(
+        &self,
+        namespace: Option<&str>,
+        candidates: impl Fn(&mut Store) -> BTreeSet<ObjectKey>,
+    ) -> Result<Found, Failure> {
+        let caches =
+            if namespace.is_some() { Vec::from_iter(self.cache_in(namespace)) } else { self.caches() };
+        let mut found = Vec::new();
+        for cache in caches {
+            require_synced(&cache)?;
+            let keys = candidates(&mut cache.store());
+            for key in keys.iter().filter(|key| namespace.is_none() || key.namespace() == namespace) {
+                found.extend(self.read_or_fail(key).await?);
+            }
+        }
+        Ok(found)
+    }
+
+    async fn read_or_fail(&self, key: &ObjectKey) -> Result<Option<Arc<RawObject>>, Failure> {
+        let failed = |error| step_failure(format!("read {} {key}", self.kind().name()), "ReadFailed", error);
+        self.read(key).await.map_err(failed)
+    }
+}
+
+fn require_synced(cache: &Cache) -> Result<(), Failure> {
+    match cache.health() {
+        Health::Synced => Ok(()),
+        Health::Starting => Err(Failure::waiting("Syncing", format!("{} is being listed", cache.subject()))),
+        Health::Failing(problem) | Health::Refused(problem) => {
+            Err(Failure::from(problem).reason("KindUnavailable"))
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! One declared kind over a set of namespaces: its watches, freshness, health, indexes and readers.
+//!
+//! The reconciled kind is a source like any other. A source belongs to one controller. It has a `cache` for each of
+//! its namespaces, which it shares through `watches` with every source that asks for the same objects.
+
+mod cache;
+mod echo;
+mod follow;
+mod health;
+mod lookups;
+mod readers;
+mod requests;
+mod scope;
+mod store;
+mod watches;
+mod wire;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::future::join_all;
+use parking_lot::{Mutex, RwLock};
+
+pub(crate) use self::{
+    cache::{Cache, Listener, Notice},
+    echo::{Echo, Effect},
+    health::Health,
+    requests::surely_changed_nothing,
+    scope::{Namespaces, Reach, Scope},
+    store::Change,
+    watches::Watches,
+};
+use self::{readers::Readers, watches::Share};
+use crate::api::{Endpoint, Kind, ObjectKey, RawObject, Version};
+
+pub(crate) struct Source {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) scope: Scope,
+    /// `None` under someone else's controller, where every read goes to the server.
+    watches: Option<Watches>,
+    shares: RwLock<BTreeMap<Reach, Share>>,
+    /// The caches refer to it weakly, so that they forget it with the source.
+    listener: Mutex<Option<Arc<Listener>>>,
+    readers: Mutex<Readers>,
+}
+
+impl Source {
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        scope: Scope,
+        namespaces: &Namespaces,
+        watches: Option<Watches>,
+    ) -> Self {
+        let (shares, listener, readers) = Default::default();
+        let source = Self { endpoint, scope, watches, shares, listener, readers };
+        source.set_namespaces(namespaces);
+        source
+    }
+
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.scope.kind
+    }
+
+    /// Starts the watches that are missing, and ends those that no other source shares.
+    pub(crate) fn set_namespaces(&self, namespaces: &Namespaces) {
+        let Some(watches) = &self.watches else { return };
+        let listener = self.listener.lock();
+        let mut shares = self.shares.write();
+        let wanted = namespaces.reaches(self.kind());
+        shares.retain(|reach, share| {
+            let stays = wanted.contains(reach);
+            if let Some(listener) = listener.as_ref().filter(|_| !stays) {
+                share.unsubscribe(listener);
+            }
+            stays
+        });
+        for reach in wanted {
+            shares.entry(reach).or_insert_with_key(|reach| {
+                let share = watches.share(&self.scope, reach);
+                listener.iter().for_each(|listener| share.subscribe(listener));
+                share
+            });
+        }
+    }
+
+    /// `listener` hears of all that happens from now on, also in namespaces that come later. It must not block.
+    pub(crate) fn listen(&self, listener: Arc<Listener>) {
+        let mut place = self.listener.lock();
+        self.shares.read().values().for_each(|share| share.subscribe(&listener));
+        *place = Some(listener);
+    }
+
+    pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
+        self.cache_in(namespace).is_some()
+    }
+
+    pub(crate) fn caches(&self) -> Vec<Arc<Cache>> {
+        self.shares.read().values().map(|share| Arc::clone(share)).collect()
+    }
+
+    /// The objects that the watches have shown.
+    pub(crate) fn objects(&self) -> Vec<Arc<RawObject>> {
+        let of = |cache: &Arc<Cache>| Vec::from_iter(cache.store().watched_objects().cloned());
+        self.caches().iter().flat_map(of).collect()
+    }
+
+    /// How far each watch has come.
+    pub(crate) fn positions(&self) -> Vec<(Reach, Option<Version>)> {
+        self.caches().iter().map(|cache| (cache.reach.clone(), cache.store().position().cloned())).collect()
+    }
+
+    /// Resolves when each namespace has been listed, or has failed to be.
+    pub(crate) async fn tried(&self) {
+        join_all(self.caches().iter().map(|cache| cache.tried())).await;
+    }
+
+    /// Resolves when passes have something to work on, or there is no namespace.
+    pub(crate) async fn usable(&self) {
+        let caches = self.caches();
+        if !caches.is_empty() {
+            futures::future::select_all(caches.iter().map(|cache| Box::pin(cache.synced()))).await;
+        }
+    }
+
+    /// As [`usable`](Self::usable), but gives up if the server keeps refusing the kind in every namespace.
+    pub(crate) async fn usable_unless_refused(&self) -> Result<(), String> {
+        let caches = self.caches();
+        tokio::select! {
+            biased;
+            () = self.usable() => Ok(()),
+            problems = join_all(caches.iter().map(|cache| cache.refused_for_good())) => Err(problems.join("; ")),
+        }
+    }
+
+    fn cache_in(&self, namespace: Option<&str>) -> Option<Arc<Cache>> {
+        Reach::find(&self.shares.read(), namespace).map(|share| Arc::clone(share))
+    }
+
+    fn cache_of(&self, key: &ObjectKey) -> Option<Arc<Cache>> {
+        self.cache_in(key.namespace())
+    }
+}

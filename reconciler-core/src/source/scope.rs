@@ -1,0 +1,103 @@
+//! Which objects a watch covers.
+
+use std::{
+    borrow::Borrow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use kube::core::Selector;
+use smol_str::SmolStr;
+
+use crate::api::{Kind, RawObject, names};
+
+/// The objects of a kind that the server is asked for, in whatever namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Scope {
+    pub(crate) kind: Kind,
+    pub(crate) labels: Selector,
+    pub(crate) fields: Option<String>,
+}
+
+impl Scope {
+    pub(crate) fn all(kind: Kind) -> Self {
+        Self { kind, labels: Selector::default(), fields: None }
+    }
+
+    pub(crate) fn require_fields(&mut self, selector: String) {
+        self.fields = Some(match self.fields.take() {
+            Some(earlier) => format!("{earlier},{selector}"),
+            None => selector,
+        });
+    }
+
+    /// Only the server can evaluate a field selector.
+    pub(super) fn surely_holds(&self, object: &RawObject) -> bool {
+        self.fields.is_none() && object.matches(&self.labels)
+    }
+
+    pub(crate) fn check(&self, namespaces: &Namespaces) -> Result<(), String> {
+        if let Namespaces::Only(names) = namespaces {
+            if !self.kind.namespaced {
+                return Err(format!(
+                    "{} is cluster-scoped, so its watch takes no namespace",
+                    self.kind.name()
+                ));
+            }
+            names.iter().try_for_each(|name| names::check_namespace(name))?;
+        }
+        names::check_selector(&self.labels)
+    }
+}
+
+/// Where a source looks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Namespaces {
+    All,
+    Only(BTreeSet<String>),
+}
+
+impl Namespaces {
+    pub(crate) fn one(name: String) -> Self {
+        Self::Only([name].into())
+    }
+
+    /// The watches that it takes.
+    pub(crate) fn reaches(&self, kind: &Kind) -> BTreeSet<Reach> {
+        match self {
+            Self::Only(names) if kind.namespaced => names.iter().map(|name| Reach(name.into())).collect(),
+            Self::Only(_) | Self::All => [Reach::CLUSTER].into(),
+        }
+    }
+}
+
+/// Where one watch looks: in one namespace, or in the whole cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Reach(SmolStr);
+
+impl Reach {
+    pub(crate) const CLUSTER: Self = Self(SmolStr::new_static(""));
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        Some(self.0.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// What follows the name of a kind in a message.
+    pub(super) fn phrase(&self) -> String {
+        self.namespace().map(|name| format!(" in the namespace {name}")).unwrap_or_default()
+    }
+
+    /// The entry whose reach covers `namespace`.
+    pub(crate) fn find<'a, T>(all: &'a BTreeMap<Self, T>, namespace: Option<&str>) -> Option<&'a T> {
+        all.get("").or_else(|| all.get(namespace?))
+    }
+
+    pub(super) fn covers(&self, namespace: Option<&str>) -> bool {
+        *self == Self::CLUSTER || self.namespace() == namespace
+    }
+}
+
+impl Borrow<str> for Reach {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}

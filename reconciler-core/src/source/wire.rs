@@ -1,0 +1,266 @@
+//! One list or one watch, read into a cache.
+
+use std::{io, pin::pin, sync::Arc, time::Duration};
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use http_body_util::BodyExt;
+use kube::{
+    Client,
+    api::{ListParams, WatchParams},
+    core::Status,
+};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    cache::{Cache, Notice},
+    health::Health,
+    store::Change,
+};
+use crate::api::{Compact, RawObject, Version, code_of, open, within};
+
+const PAGE_SIZE: u32 = 500;
+/// A little over the server's own limit for a request.
+const PAGE_DEADLINE: Duration = Duration::from_secs(65);
+/// A kind whose page takes longer no longer keeps the other kinds waiting.
+const SLOW_PAGE: Duration = Duration::from_secs(15);
+const OPEN_DEADLINE: Duration = Duration::from_secs(30);
+/// After this the server ends a watch. It is the most that kube allows.
+const WATCH_SECONDS: u32 = 290;
+/// A server that sends bookmarks does so every minute.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+
+/// How a watch ended without an error.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Ending {
+    /// Its time was up.
+    Over,
+    /// Something closed it early.
+    Cut,
+    Silent,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: Position,
+    items: Option<Vec<Compact>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Position {
+    resource_version: Version,
+    #[serde(default, rename = "continue")]
+    next_page: String,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    #[serde(rename = "type")]
+    type_: EventType,
+    object: Compact,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+impl Cache {
+    /// Returns the version from which to watch.
+    pub(super) async fn list(&self, client: &Client) -> kube::Result<Version> {
+        let mut params = ListParams {
+            label_selector: self.label_selector(),
+            field_selector: self.scope.fields.clone(),
+            limit: Some(PAGE_SIZE),
+            ..Default::default()
+        };
+        // One buffer for all pages: collecting each would hold it twice, and scatter the heap.
+        let mut body = Vec::new();
+        loop {
+            if params.continue_token.is_none() {
+                self.store().list_began();
+                self.publish(&Notice::Reached(None));
+            }
+            let page = match self.page(client, &params, self.scope.kind.metadata_only, &mut body).await {
+                // Paging may well take longer than a token lives each time, so the list would never end.
+                Err(error) if code_of(&error) == Some(410) && params.continue_token.is_some() => {
+                    tracing::warn!(
+                        "the list of {} expired before its last page; asking for it whole",
+                        self.subject()
+                    );
+                    (params.limit, params.continue_token) = (None, None);
+                    continue;
+                }
+                page => page?,
+            };
+            for object in page.items.into_iter().flatten().filter_map(|item| self.parse(item)) {
+                let changes = self.store().list_showed(object);
+                self.announce(changes);
+            }
+            let Position { resource_version, next_page } = page.metadata;
+            if next_page.is_empty() {
+                let changes = self.store().list_ended(resource_version.clone());
+                self.announce(changes);
+                self.publish(&Notice::Reached(Some(resource_version.clone())));
+                return Ok(resource_version);
+            }
+            params.continue_token = Some(next_page);
+        }
+    }
+
+    /// Where the server stands, by the smallest consistent read that the right to list allows.
+    pub(super) async fn server_version(&self, client: &Client) -> kube::Result<Version> {
+        // A role that names its objects allows no list without the field selector.
+        let params = ListParams { field_selector: self.scope.fields.clone(), ..Default::default() }.limit(1);
+        Ok(self.page(client, &params, true, &mut Vec::new()).await?.metadata.resource_version)
+    }
+
+    async fn page(
+        &self,
+        client: &Client,
+        params: &ListParams,
+        metadata_only: bool,
+        body: &mut Vec<u8>,
+    ) -> kube::Result<Page> {
+        let requests = self.requests();
+        let request = if metadata_only { requests.list_metadata(params) } else { requests.list(params) };
+        body.clear();
+        within(
+            PAGE_DEADLINE,
+            self.minding_delay(async {
+                let mut chunks = open(client, request).await?.into_body().into_data_stream();
+                while let Some(chunk) = chunks.try_next().await? {
+                    body.extend_from_slice(&chunk);
+                }
+                Ok(())
+            }),
+        )
+        .await?;
+        serde_json::from_slice(body).map_err(kube::Error::SerdeError)
+    }
+
+    /// Fails the cache's reads while others would have to wait too long for `page`.
+    async fn minding_delay<T>(&self, page: impl Future<Output = T>) -> T {
+        let mut page = pin!(page);
+        loop {
+            if let Ok(page) = timeout(SLOW_PAGE, &mut page).await {
+                return page;
+            }
+            if self.owes_list() && self.health().problem().is_none() {
+                let problem = format!("cannot list {}: no answer within {SLOW_PAGE:?}", self.subject());
+                tracing::warn!("{problem}; its reads fail until there is one");
+                self.set_health(Health::Failing(problem));
+            }
+        }
+    }
+
+    /// Follows one watch from `version` until it ends or goes silent.
+    pub(super) async fn watch(
+        &self,
+        client: &Client,
+        version: &mut Version,
+        opened: &mut Option<Instant>,
+    ) -> kube::Result<Ending> {
+        let requests = self.requests();
+        let params = WatchParams {
+            label_selector: self.label_selector(),
+            field_selector: self.scope.fields.clone(),
+            timeout: Some(WATCH_SECONDS),
+            ..Default::default()
+        };
+        let request = match self.scope.kind.metadata_only {
+            true => requests.watch_metadata(&params, version.as_str()),
+            false => requests.watch(&params, version.as_str()),
+        };
+        // kube's decompression stops after the first event of a compressed watch.
+        let request = request.map(|mut request| {
+            request
+                .headers_mut()
+                .insert(http::header::ACCEPT_ENCODING, http::HeaderValue::from_static("identity"));
+            request
+        });
+        let asked = Instant::now();
+        let body = within(OPEN_DEADLINE, open(client, request)).await?.into_body();
+        *opened = Some(Instant::now());
+        if !self.owes_list() {
+            self.set_health(Health::Synced);
+        }
+        let mut lines = body.into_data_stream().map_err(io::Error::other).into_async_read();
+        let mut line = Vec::new();
+        let mut silence = pin!(sleep(LONGEST_SILENCE));
+        loop {
+            line.clear();
+            let length = tokio::select! {
+                biased;
+                read = lines.read_until(b'\n', &mut line) => read.map_err(kube::Error::ReadEvents)?,
+                () = &mut silence => return Ok(Ending::Silent),
+            };
+            if length == 0 {
+                let is_over = asked.elapsed().as_secs() >= WATCH_SECONDS.into();
+                return Ok(if is_over { Ending::Over } else { Ending::Cut });
+            }
+            silence.as_mut().reset(Instant::now() + LONGEST_SILENCE);
+            match serde_json::from_slice(&line) {
+                Ok(event) => self.take(event, version)?,
+                // The connection ended in mid-line.
+                Err(error) if error.is_eof() => {}
+                Err(error) => return Err(kube::Error::SerdeError(error)),
+            }
+            // A burst is already in memory, so nothing else would let the other tasks run.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn take(&self, event: Event, version: &mut Version) -> kube::Result<()> {
+        match event.type_ {
+            EventType::Error => {
+                let status = serde_json::from_str(&event.object.whole());
+                return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api));
+            }
+            EventType::Bookmark => {
+                let bookmark: Page =
+                    serde_json::from_str(&event.object.whole()).map_err(kube::Error::SerdeError)?;
+                let reached = bookmark.metadata.resource_version;
+                if reached < *version {
+                    let status = Status::failure("the server went back to an older version", "Expired");
+                    return Err(kube::Error::Api(status.with_code(410).boxed()));
+                }
+                self.store().watch_reached(reached.clone());
+                *version = reached;
+            }
+            EventType::Added | EventType::Modified | EventType::Deleted => {
+                if let Some(object) = self.parse(event.object) {
+                    *version = object.version.clone();
+                    let change = self.store().watch_showed(object, event.type_ == EventType::Deleted);
+                    self.announce([change]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn parse(&self, object: Compact) -> Option<Arc<RawObject>> {
+        RawObject::new(object)
+            .inspect_err(|error| tracing::error!(kind = %self.scope.kind, %error, "skipped an object with broken metadata"))
+            .ok()
+            .map(Arc::new)
+    }
+
+    fn announce(&self, changes: impl IntoIterator<Item = Change>) {
+        changes.into_iter().for_each(|change| self.publish(&Notice::Changed(change)));
+    }
+
+    fn requests(&self) -> kube::core::Request {
+        self.scope.kind.requests(self.reach.namespace())
+    }
+
+    fn label_selector(&self) -> Option<String> {
+        (!self.scope.labels.selects_all()).then(|| self.scope.labels.to_string())
+    }
+}

@@ -1,0 +1,25 @@
+//! The status of one pass, and every decision about it. Nothing here sends a request.
+//!
+//! | Question | Answer |
+//! |---|---|
+//! | What does the hook want? | [`HookStatus`], which also keeps the conditions in its copy |
+//! | What did it see, what does the server have, what is unwritten? | [`Ledger`] |
+//! | What becomes of others' changes? | `replay` |
+//! | What is left out after a refusal? | `culprits` |
+//!
+//! So a status is written if and only if [`Ledger::change_to`] finds that the hook's differs from what it saw, and
+//! [`Ledger::draft`] that the server does not have that already.
+
+mod culprits;
+mod hook;
+mod ledger;
+mod replay;
+mod typed;
+
+pub(crate) use self::{
+    culprits::is_too_large,
+    hook::HookStatus,
+    ledger::{Ledger, Refusal},
+    replay::{StatusChange, Winner},
+    typed::TypedStatus,
+};

@@ -1,0 +1,52 @@
+//! What others have done to the object in mid-pass.
+
+use crate::api::{
+    Part, RawObject,
+    guard::{Guard, Premise},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Interference {
+    #[default]
+    None,
+    /// Labels, annotations and the like, on which no write rests.
+    Incidental,
+    /// The spec, the status, the finalizers, the class, or that the object is being deleted.
+    Substantial,
+}
+
+impl Interference {
+    /// `fresh` was read from the server. `class` are the annotations that name the object's controller.
+    pub(super) fn between(known: &RawObject, fresh: &RawObject, class: &[&str]) -> Self {
+        if known.version == fresh.version {
+            Self::None
+        } else if holds(Premise { finalizers: true, status: true, annotations: class }, known, fresh) {
+            Self::Incidental
+        } else {
+            Self::Substantial
+        }
+    }
+
+    /// A guarded write to `part` of `known` was answered with `reply`, which may hold others' changes too.
+    pub(super) fn beside_write(known: &RawObject, reply: &RawObject, part: Part) -> Self {
+        let unwritten =
+            Premise { finalizers: part == Part::Status, status: part == Part::Object, annotations: &[] };
+        let [before, after] = [known, reply].map(|object| {
+            let mut metadata = object.metadata();
+            if let Some(members) = metadata.as_object_mut() {
+                members.retain(|name, _| name != "resourceVersion" && name != "finalizers");
+            }
+            metadata
+        });
+        match (holds(unwritten, known, reply), before == after) {
+            (false, _) => Self::Substantial,
+            (true, false) => Self::Incidental,
+            (true, true) => Self::None,
+        }
+    }
+}
+
+/// Whether all that `premise` names is the same in both. Never on a kind without a generation.
+pub(super) fn holds(premise: Premise<'_>, known: &RawObject, fresh: &RawObject) -> bool {
+    Guard::of(known, premise).is_some_and(|guard| Some(guard) == Guard::of(fresh, premise))
+}

@@ -1,0 +1,316 @@
+//! The writes of one pass to its own object.
+//!
+//! Each has the last known `resourceVersion` as its precondition. So unless one conflicts, nobody else has changed
+//! the object between the version that the pass began with and the one that it ends with. After a conflict that
+//! touched nothing that the write rests on, the object counts as busy, and writes are guarded by just that instead.
+
+mod error;
+mod interference;
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+pub(crate) use self::{error::WriteError, interference::Interference};
+use crate::{
+    api::{
+        EventType, Part, RawObject, Reply, Version,
+        guard::{Guard, Premise},
+        merge::contains,
+    },
+    claim::FinalizerPatch,
+    env::Env,
+    source::surely_changed_nothing,
+    status::{Ledger, TypedStatus, Winner},
+};
+
+/// How often a write is tried within one pass while others keep changing the object.
+pub(crate) const MAX_ATTEMPTS: usize = 5;
+
+/// The API server tries a patch on its watch cache's copy first. If that lacks our last write, it reads etcd and
+/// patches again, which costs it half a request. So a write waits for the echo of the one before: as long as
+/// that one took, which follows the server's load, and at most this long.
+const LONGEST_WAIT_FOR_ECHO: Duration = Duration::from_millis(100);
+
+/// What must be as we know it for a write to be right.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RestsOn {
+    Everything,
+    Finalizers,
+    Status,
+    StatusAndFinalizers,
+}
+
+pub(crate) struct Writer {
+    env: Arc<Env>,
+    /// What the server has, as far as we know. The hook's object is kept apart from it.
+    stored: Arc<RawObject>,
+    pub(crate) status: Ledger,
+    presence: Presence,
+    /// What the hook has not seen.
+    interference: Interference,
+    /// A write has lost against a change that did not concern it.
+    pub(crate) is_busy: bool,
+    /// The versions that this pass has made.
+    written: Vec<Version>,
+    /// Until then, the next write waits for the echo of the last.
+    echo_due: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Known,
+    /// The last write had no clear answer.
+    Unsure,
+    Gone,
+}
+
+impl Writer {
+    /// `status` is that of `stored`, through the Rust type.
+    pub(crate) fn new(env: Arc<Env>, stored: Arc<RawObject>, status: TypedStatus) -> Self {
+        Self {
+            env,
+            status: Ledger::new(&stored, status),
+            stored,
+            presence: Presence::Known,
+            interference: Interference::None,
+            is_busy: false,
+            written: Vec::new(),
+            echo_due: None,
+        }
+    }
+
+    pub(crate) fn stored(&self) -> &Arc<RawObject> {
+        &self.stored
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.presence == Presence::Gone
+    }
+
+    pub(crate) fn is_overtaken(&self) -> bool {
+        self.interference > Interference::None
+    }
+
+    pub(crate) fn written(&self) -> &[Version] {
+        &self.written
+    }
+
+    pub(crate) fn assume_gone(&mut self) {
+        self.presence = Presence::Gone;
+    }
+
+    /// Sends the patch that `decide` wants for the stored object, and returns the list that was sent.
+    pub(crate) async fn patch_finalizers(
+        &mut self,
+        decide: impl FnOnce(&RawObject) -> Option<FinalizerPatch>,
+    ) -> Result<Option<Vec<String>>, WriteError> {
+        self.make_sure().await?;
+        let (before, was_busy) = (self.stored.clone(), self.is_busy);
+        let Some(patch) = decide(&before) else { return Ok(None) };
+        self.send(Part::Object, patch.to_json(), RestsOn::Finalizers).await?;
+        // Removing the last finalizer removes the object. The reply then has the version that the server found,
+        // which only a version as the precondition makes ours.
+        let is_removed =
+            if was_busy { !self.stored.has_grace_period() } else { self.stored.version == before.version };
+        if before.deleting && patch.finalizers.is_empty() && is_removed {
+            self.presence = Presence::Gone;
+            self.env.primary.answered(&self.stored, None);
+        }
+        let note = format_args!("Updated {:?} finalizers", before.key.name());
+        self.env.record(&before, EventType::Normal, "FinalizerUpdate", note);
+        Ok(Some(patch.finalizers))
+    }
+
+    /// Sends a patch that was made from the hook's object, so only if that is still current.
+    pub(crate) async fn patch_object(&mut self, patch: Value) -> Result<(), WriteError> {
+        self.tolerate(Interference::None).await?;
+        let generation = self.stored.generation;
+        self.send(Part::Object, patch, RestsOn::Everything).await?;
+        // What the hook has reported so far is about the generation before.
+        if self.stored.generation != generation {
+            self.interference = Interference::Substantial;
+        }
+        Ok(())
+    }
+
+    /// Stores the changes that lead to `wanted`, on top of what others have written meanwhile.
+    pub(crate) async fn write_status(
+        &mut self,
+        wanted: TypedStatus,
+        winner: Winner,
+    ) -> Result<(), WriteError> {
+        let Some(change) = self.status.change_to(&wanted)? else { return Ok(()) };
+        let mut attempts = 1;
+        loop {
+            self.make_sure().await?;
+            let draft = self.status.draft(&change, &self.stored, winner);
+            let sent = match draft.patch {
+                Some(patch) => self.send_status(patch, RestsOn::Status).await,
+                None => Ok(()),
+            };
+            match sent {
+                Ok(()) => {
+                    self.status.written(wanted, &self.stored, draft.is_merged.then_some((&change, winner)));
+                    return Ok(());
+                }
+                Err(WriteError::Conflict { .. }) if attempts < MAX_ATTEMPTS => attempts += 1,
+                Err(error) => {
+                    if let WriteError::Request(kube::Error::Api(answer)) = &error {
+                        let patch = self.status.draft(&change, &self.stored, winner).patch;
+                        self.status.blame(&patch.unwrap_or_default(), answer);
+                    }
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Stores `wanted` only if others have done no more than is `tolerated` to the object that the hook saw, and
+    /// only succeeds if the reply contains `intent`.
+    pub(crate) async fn write_intent(
+        &mut self,
+        wanted: TypedStatus,
+        intent: &Value,
+        tolerated: Interference,
+    ) -> Result<(), WriteError> {
+        let rests_on =
+            if tolerated == Interference::None { RestsOn::Everything } else { RestsOn::StatusAndFinalizers };
+        let change = self.status.change_to(&wanted)?;
+        for attempts_left in (0..MAX_ATTEMPTS).rev() {
+            self.tolerate(tolerated).await?;
+            let patch =
+                change.as_ref().and_then(|it| self.status.draft(it, &self.stored, Winner::Ours).patch);
+            // Even an empty one proves the precondition.
+            match self.send_status(patch.unwrap_or_else(|| json!({})), rests_on).await {
+                Err(WriteError::Conflict { is_harmless: true, .. }) if attempts_left > 0 => {}
+                sent => {
+                    sent?;
+                    break;
+                }
+            }
+        }
+        self.status.written(wanted, &self.stored, None);
+        if contains(&self.stored.status(), intent) { Ok(()) } else { Err(WriteError::NotKept) }
+    }
+
+    async fn send_status(&mut self, patch: Value, rests_on: RestsOn) -> Result<(), WriteError> {
+        // `json!` would copy the patch.
+        self.send(Part::Status, Value::from_iter([("status", patch)]), rests_on).await
+    }
+
+    async fn send(&mut self, part: Part, mut patch: Value, rests_on: RestsOn) -> Result<(), WriteError> {
+        let (env, known) = (self.env.clone(), self.stored.clone());
+        let (source, key, class) = (&env.primary, &known.key, env.claim.class_annotations());
+        let premise = rests_on.premise(&class);
+        let guard = premise.filter(|_| self.is_busy).and_then(|premise| Guard::of(&known, premise));
+        let guarded = guard.map(|guard| guard.around(&patch, &known.to_value())).transpose()?;
+        let is_guarded = guarded.is_some();
+        if let Some(due) = self.echo_due.take() {
+            source.await_echo(key, due).await;
+        }
+        let sent = Instant::now();
+        // Set first, in case the hook is cancelled in mid-request.
+        self.presence = Presence::Unsure;
+        let result = match guarded {
+            // Rare, and the size of a pass's future shows in its CPU time.
+            Some(body) => Box::pin(source.write(key, source.endpoint.json_patch(key, part, body))).await,
+            None => {
+                patch["metadata"]["resourceVersion"] = known.version.as_str().into();
+                source.write(key, source.endpoint.merge(key, part, &patch)).await
+            }
+        };
+        if result.as_ref().err().is_none_or(surely_changed_nothing) {
+            self.presence = Presence::Known;
+        }
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(error) => return Err(Box::pin(self.explain(error, part, premise, is_guarded)).await?),
+        };
+        if is_guarded {
+            self.interference =
+                self.interference.max(Interference::beside_write(&known, &reply.object, part));
+        }
+        self.echo_due = Some(Instant::now() + sent.elapsed().min(LONGEST_WAIT_FOR_ECHO));
+        self.accept(reply, part);
+        Ok(())
+    }
+
+    fn accept(&mut self, reply: Reply, part: Part) {
+        if reply.object.version != self.stored.version {
+            self.written.push(reply.object.version.clone());
+        }
+        self.stored = reply.object;
+        let reason = if part == Part::Status { "StatusPruned" } else { "FieldPruned" };
+        self.env.report_pruned(&self.stored, reason, self.env.kind(), &reply.pruned);
+    }
+
+    /// Reads the object again where the answer alone does not say what happened. Fails if that read does.
+    async fn explain(
+        &mut self,
+        error: kube::Error,
+        part: Part,
+        premise: Option<Premise<'_>>,
+        was_guarded: bool,
+    ) -> Result<WriteError, WriteError> {
+        let kube::Error::Api(answer) = error else { return Ok(error.into()) };
+        // A schema's refusal has causes.
+        let may_be_a_failed_test = was_guarded
+            && answer.code == 422
+            && answer.details.as_ref().is_none_or(|it| it.causes.is_empty());
+        // A 404 for a gone object and one for a missing subresource look alike.
+        if !matches!(answer.code, 404 | 409) && !may_be_a_failed_test {
+            return Ok(kube::Error::Api(answer).into());
+        }
+        let known = self.stored.clone();
+        self.refresh().await?;
+        let premise_holds = premise.is_some_and(|premise| interference::holds(premise, &known, &self.stored));
+        Ok(match answer.code {
+            409 => {
+                let is_harmless = premise_holds && known.version != self.stored.version;
+                self.is_busy |= is_harmless;
+                WriteError::Conflict { source: answer, is_harmless }
+            }
+            422 => {
+                // If no tested value has changed, only a plain write can tell what the server objects to.
+                self.is_busy = !premise_holds;
+                WriteError::conflict(&answer.message)
+            }
+            _ if answer.is_not_found() && part == Part::Status => {
+                WriteError::NoStatusSubresource(self.env.kind().to_string())
+            }
+            _ => kube::Error::Api(answer).into(),
+        })
+    }
+
+    async fn make_sure(&mut self) -> Result<(), WriteError> {
+        match self.presence {
+            Presence::Gone => Err(WriteError::Gone),
+            Presence::Unsure => Box::pin(self.refresh()).await,
+            Presence::Known => Ok(()),
+        }
+    }
+
+    async fn tolerate(&mut self, tolerated: Interference) -> Result<(), WriteError> {
+        self.make_sure().await?;
+        if self.interference > tolerated { Err(WriteError::stale_copy()) } else { Ok(()) }
+    }
+
+    async fn refresh(&mut self) -> Result<(), WriteError> {
+        let fresh = self.env.primary.refetch(&self.stored).await?;
+        self.presence = if fresh.is_some() { Presence::Known } else { Presence::Gone };
+        let fresh = fresh.ok_or(WriteError::Gone)?;
+        let met = Interference::between(&self.stored, &fresh, &self.env.claim.class_annotations());
+        self.interference = self.interference.max(met);
+        self.stored = fresh;
+        Ok(())
+    }
+}
+
+impl RestsOn {
+    fn premise<'a>(self, annotations: &'a [&'a str]) -> Option<Premise<'a>> {
+        let (finalizers, status) = (self != Self::Status, self != Self::Finalizers);
+        (self != Self::Everything).then_some(Premise { finalizers, status, annotations })
+    }
+}
