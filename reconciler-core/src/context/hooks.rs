@@ -32,6 +32,10 @@ pub trait ReconcileKind<K>: Send + Sync + 'static {
         failure
     }
 
+    /// Learns of a write of the library's that has failed: of the finalizer or the status, before or after a hook.
+    /// It is already logged and will be retried. A race that is lost now and then is not told.
+    fn on_write_failure(&self, _object: &K, _failure: &Failure) {}
+
     /// Runs in place of `reconcile_kind` on a replica that does not lead the object. Nothing is written.
     fn observe_kind(&self, _object: &K) -> impl Future<Output = Result<(), Failure>> + Send {
         ready(Ok(()))
@@ -75,6 +79,10 @@ impl<K, R: ReconcileKind<K>> ReconcileKind<K> for Arc<R> {
 
     fn on_failure(&self, object: &K, failure: Failure) -> Failure {
         R::on_failure(self, object, failure)
+    }
+
+    fn on_write_failure(&self, object: &K, failure: &Failure) {
+        R::on_write_failure(self, object, failure);
     }
 
     fn observe_kind(&self, object: &K) -> impl Future<Output = Result<(), Failure>> + Send {

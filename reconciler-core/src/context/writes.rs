@@ -136,7 +136,7 @@ impl<K: Object> Context<K> {
         loop {
             match self.patch_finalizers(object, &mut decide).await {
                 Err(WriteError::Conflict { is_harmless: true, .. }) if attempts < MAX_ATTEMPTS => {
-                    attempts += 1
+                    attempts += 1;
                 }
                 result => return result,
             }

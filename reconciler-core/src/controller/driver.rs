@@ -72,8 +72,8 @@ impl Driver {
                 biased;
                 () = &mut stopped => {}
                 Ok(()) = buckets.changed() => {
-                    let terms = buckets.borrow_and_update().iter().map(Bucket::term).collect();
-                    self.change_terms(terms);
+                    let terms = Vec::from_iter(buckets.borrow_and_update().iter().map(Bucket::term));
+                    self.change_terms(&terms);
                 }
                 Some(ended) = self.passes.join_next_with_id() => self.end_pass(ended),
                 () = &mut alarm => {}
@@ -129,8 +129,8 @@ impl Driver {
         }
     }
 
-    fn change_terms(&mut self, terms: Vec<Option<u64>>) {
-        let (before, of) = (mem::replace(&mut self.terms, terms.clone()), terms.len());
+    fn change_terms(&mut self, terms: &[Option<u64>]) {
+        let (before, of) = (mem::replace(&mut self.terms, terms.to_vec()), terms.len());
         for bucket in (0..of).filter(|bucket| before[*bucket].is_some() && before[*bucket] != terms[*bucket])
         {
             self.tell(Event::BucketLost { bucket, of });

@@ -37,7 +37,7 @@ impl Plan {
             Duration::ZERO => Err("pass_timeout must be more than zero".into()),
             _ => names::check_selector(&behaviour.labels),
         };
-        Self { settings, behaviour_check, make_pass: Box::new(|env| Arc::new(Pass { env, behaviour })) }
+        Self { settings, behaviour_check, make_pass: Box::new(|env| Arc::new(Pass::new(env, behaviour))) }
     }
 
     pub(crate) fn needs(&self) -> Needs {

@@ -50,7 +50,7 @@ impl<'a> Router<'a> {
                 });
             }
             (None, Notice::Reached(version)) if !self.is_watched_twice => {
-                tell(Event::WatchReached(reach, version))
+                tell(Event::WatchReached(reach, version));
             }
             (Some(id), Notice::Changed(change)) => {
                 let declaration = &self.declarations[id];

@@ -14,7 +14,7 @@ use crate::{
     env::Env,
     error::Error,
     outcome::describe,
-    source::Watches,
+    source::{Source, Watches},
 };
 
 /// How long the last events may delay the end of the process.
@@ -187,7 +187,7 @@ async fn drive(
     let (agent, env) = (controller.settings.agent.clone(), &controller.env);
     let usable = env.primary.usable_unless_refused().await;
     usable.map_err(|problem| Error::KindUnavailable { controller: agent.clone(), problem })?;
-    join_all(Vec::from_iter(env.sources().map(|source| source.tried()))).await;
+    join_all(Vec::from_iter(env.sources().map(Source::tried))).await;
     tracing::info!(controller = agent, "the caches are filled; starting passes");
     Driver::new(controller, leadership, meter).run(stopping).await;
     Ok(())

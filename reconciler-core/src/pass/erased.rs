@@ -39,6 +39,7 @@ pub(crate) trait AnyHooks<K>: Send + Sync {
     fn reconcile<'a>(&'a self, object: &'a mut K, ctx: &'a Context<K>) -> HookFuture<'a, Outcome>;
     fn finalize<'a>(&'a self, object: &'a mut K, ctx: &'a Context<K>) -> HookFuture<'a, Outcome>;
     fn classify(&self, object: &K, failure: Failure) -> Failure;
+    fn write_failed(&self, object: &K, failure: &Failure);
     fn observe<'a>(&'a self, object: &'a K) -> HookFuture<'a, ()>;
     fn observe_deletion<'a>(&'a self, object: &'a K) -> HookFuture<'a, ()>;
 }
@@ -66,6 +67,10 @@ impl<K: 'static, R: ReconcileKind<K>> AnyHooks<K> for Erased<K, R> {
 
     fn classify(&self, object: &K, failure: Failure) -> Failure {
         self.hooks.on_failure(object, failure)
+    }
+
+    fn write_failed(&self, object: &K, failure: &Failure) {
+        self.hooks.on_write_failure(object, failure);
     }
 
     fn observe<'a>(&'a self, object: &'a K) -> HookFuture<'a, ()> {

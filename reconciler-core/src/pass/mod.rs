@@ -7,6 +7,7 @@ mod erased;
 mod guard;
 mod memory;
 mod report;
+mod slips;
 mod working_copy;
 
 use std::{sync::Arc, time::Duration};
@@ -28,6 +29,7 @@ use self::{
     decide::Duty,
     guard::{catching, guarded},
     memory::Deletion,
+    slips::Slips,
     working_copy::WorkingCopy,
 };
 use crate::{
@@ -52,8 +54,15 @@ pub(crate) struct Behaviour<K> {
 }
 
 pub(crate) struct Pass<K> {
-    pub(crate) env: Arc<Env>,
-    pub(crate) behaviour: Behaviour<K>,
+    env: Arc<Env>,
+    behaviour: Behaviour<K>,
+    slips: Slips,
+}
+
+impl<K> Pass<K> {
+    pub(crate) fn new(env: Arc<Env>, behaviour: Behaviour<K>) -> Self {
+        Self { env, behaviour, slips: Slips::default() }
+    }
 }
 
 /// The order for one pass.

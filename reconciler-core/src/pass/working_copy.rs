@@ -1,12 +1,16 @@
 //! The hook's copy of an object that this replica leads, and the steps that a pass takes with it.
 
-use std::{mem, sync::Arc};
+use std::{
+    mem,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     Job, Pass, decide,
-    guard::guarded,
+    guard::{Panicked, guarded},
     memory::{Carryover, Deletion},
     report::Report,
 };
@@ -74,7 +78,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         self.ctx.status.begin(&mut self.object);
         let outcome = match prepared {
             Ok(()) => self.call(Hook::Reconcile).await,
-            Err(error) => Err(error.of_finalizers()),
+            Err(error) => Err(error.of_finalizers()).inspect_err(|failure| self.tell_hooks(failure)),
         };
         self.ctx.status.observed(&mut self.object, generation);
         self.show(outcome.as_ref().err());
@@ -118,6 +122,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
                     let failure = error.of_finalizers();
                     self.show(Some(&failure));
                     if let Err(failure) = self.store_status().await {
+                        self.tell_hooks(&failure);
                         self.announce(&failure);
                     }
                     return Err(failure);
@@ -179,6 +184,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         }
         let failures = || outcome.as_ref().err().into_iter().chain(&write).chain(&refused);
         failures().for_each(|failure| self.announce(failure));
+        write.iter().chain(&refused).for_each(|failure| self.tell_hooks(failure));
         let lost_races = &mut self.carried.lost_races;
         *lost_races = if failures().any(Failure::is_lost_race) { lost_races.saturating_add(1) } else { 0 };
         if !self.carried.is_finalized() {
@@ -205,6 +211,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
     }
 
     async fn call(&mut self, hook: Hook) -> Result<Outcome, Failure> {
+        let inspection = self.pass.slips.before_hook(&self.object, self.ctx.writer.get_mut().object_writes());
         let (behaviour, object, ctx) = (&self.pass.behaviour, &mut self.object, &self.ctx);
         let call = async {
             let outcome = match hook {
@@ -214,6 +221,10 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
             outcome.map_err(|failure| behaviour.hooks.classify(object, failure))
         };
         let outcome = guarded(call, behaviour.timeout, &self.job.interrupted).await;
+        if let Some(inspection) = inspection {
+            let writer = self.ctx.writer.get_mut();
+            self.pass.slips.after_hook(&self.pass.env, &inspection, &self.object, writer.object_writes());
+        }
         if outcome.is_ok() {
             self.ctx.children.get_mut().forget_unwanted();
         }
@@ -230,9 +241,20 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         }
     }
 
-    /// Logs a failure and records its event. One that comes of the object's being gone is none.
+    /// `failure` is that of a write of the library's.
+    fn tell_hooks(&self, failure: &Failure) {
+        if is_gone(failure) || self.is_quiet(failure) {
+            return;
+        }
+        let tell = AssertUnwindSafe(|| self.pass.behaviour.hooks.write_failed(&self.object, failure));
+        if let Err(payload) = catch_unwind(tell) {
+            tracing::error!(cause = Panicked::new(&*payload).to_string(), "on_write_failure failed");
+        }
+    }
+
+    /// Logs a failure and records its event.
     fn announce(&mut self, failure: &Failure) {
-        if matches!(failure.downcast_ref(), Some(WriteError::Gone)) {
+        if is_gone(failure) {
             return;
         }
         if self.is_quiet(failure) {
@@ -253,4 +275,9 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         let (wanted, is_final) = (self.ctx.status.wanted(&mut self.object).ok(), self.carried.is_finalized());
         self.carried.unwritten = wanted.and_then(|wanted| self.writer().status.unwritten(&wanted, is_final));
     }
+}
+
+/// What comes of the object's being gone is no failure.
+fn is_gone(failure: &Failure) -> bool {
+    matches!(failure.downcast_ref(), Some(WriteError::Gone))
 }

@@ -183,7 +183,7 @@ async fn until_list_is_due(cache: &Cache, client: &Client, planned: &mut Option<
             Err(_) => return,
         }
     }
-    pending().await
+    pending::<()>().await;
 }
 
 /// Whether the watch cannot go on from where it was.

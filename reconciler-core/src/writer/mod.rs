@@ -54,6 +54,8 @@ pub(crate) struct Writer {
     pub(crate) is_busy: bool,
     /// The versions that this pass has made.
     written: Vec<Version>,
+    /// How many of its writes were to more than the status.
+    object_writes: usize,
     /// Until then, the next write waits for the echo of the last.
     echo_due: Option<Instant>,
 }
@@ -77,6 +79,7 @@ impl Writer {
             interference: Interference::None,
             is_busy: false,
             written: Vec::new(),
+            object_writes: 0,
             echo_due: None,
         }
     }
@@ -95,6 +98,10 @@ impl Writer {
 
     pub(crate) fn written(&self) -> &[Version] {
         &self.written
+    }
+
+    pub(crate) fn object_writes(&self) -> usize {
+        self.object_writes
     }
 
     pub(crate) fn assume_gone(&mut self) {
@@ -242,6 +249,7 @@ impl Writer {
             self.written.push(reply.object.version.clone());
         }
         self.stored = reply.object;
+        self.object_writes += usize::from(part == Part::Object);
         let reason = if part == Part::Status { "StatusPruned" } else { "FieldPruned" };
         self.env.report_pruned(&self.stored, reason, self.env.kind(), &reply.pruned);
     }

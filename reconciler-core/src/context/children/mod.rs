@@ -14,13 +14,13 @@ use kube::{
     api::{DeleteParams, Preconditions, PropagationPolicy},
     core::SelectorExt,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::desired::Receipt;
 pub use self::name::child_name;
 use super::{Context, reads::Use};
 use crate::{
-    api::{Kind, Object, ObjectKey, RawObject, Reply, code_of},
+    api::{Kind, Object, ObjectKey, Part, RawObject, Reply, code_of},
     env::{Declared, SourceId},
     failures::{decode, misuse, step_failure},
     outcome::Failure,
@@ -185,6 +185,36 @@ impl<K: Object> Context<K> {
                 && failure.downcast_ref::<NotOurs>().is_none()
             {
                 return Err(failure);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes this object's owner reference off every child that it controls, so that they outlive it.
+    ///
+    /// It is for `finalize_kind`. It comes too late for a deletion in the foreground, or of the namespace: those
+    /// remove the children at once.
+    pub async fn keep_children(&self) -> Result<(), Failure> {
+        for (id, declared) in self.env.declared.iter().enumerate().filter(|(_, declared)| declared.owned) {
+            for object in declared.source.controlled_by(&self.subject).await? {
+                let child = &Child { id, declared, key: object.key.clone() };
+                let attempt = |current: Option<Arc<RawObject>>| async move {
+                    let Some(current) = current.filter(|current| self.controls(current)) else {
+                        return Ok(Attempt::Done(None));
+                    };
+                    let metadata = current.metadata();
+                    let owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+                    let others = Vec::from_iter(owners.filter(|owner| owner["uid"] != *self.subject.uid));
+                    let patch = json!({"metadata": {"ownerReferences": others, "resourceVersion": current.version.as_str()}});
+                    let request = declared.source.endpoint.merge(&child.key, Part::Object, &patch);
+                    Ok(match self.write_child(child, Some(&current), request).await {
+                        Attempt::Done(kept) => Attempt::Done(Some(kept)),
+                        Attempt::Refused(error) => Attempt::Refused(error),
+                    })
+                };
+                if self.with_current(child, "keep", attempt).await?.is_some() {
+                    tracing::info!(child = %child.key, "left a {} to outlive its owner", child.kind().name());
+                }
             }
         }
         Ok(())

@@ -131,14 +131,14 @@ impl Machine {
                 self.update(departed.last_seen.key.clone(), |machine, key, record| {
                     record.history.get_or_insert_default().memory.departed.push_back(departed);
                     machine.want(key, record, Cause::Deletion.into(), now);
-                })
+                });
             }
             Event::WatchReached(reach, version) => drop(self.told.insert(reach, version)),
             Event::BucketLost { bucket, of } => {
                 let lost =
                     Vec::from_iter(self.records.keys().filter(|key| bucket_of(key, of) == bucket).cloned());
                 for key in lost {
-                    self.update(key, |machine, key, record| machine.hand_over(key, record));
+                    self.update(key, Self::hand_over);
                 }
             }
             Event::Ended(key, memory, report) => self.update(key, |machine, key, record| {
@@ -154,7 +154,7 @@ impl Machine {
         }
         while let Some((due, key)) = self.queue.pop_timer(now) {
             self.update(key, |machine, key, record| {
-                machine.enqueue(key, record, Lane::of(record.causes), due)
+                machine.enqueue(key, record, Lane::of(record.causes), due);
             });
         }
         if self.running >= self.workers {

@@ -214,7 +214,7 @@ impl Sim {
             let model = &mut self.model;
             match action {
                 Action::Warn(key, _) => {
-                    (model.must_warn[number(&key)], model.unwritten[number(&key)]) = (false, false)
+                    (model.must_warn[number(&key)], model.unwritten[number(&key)]) = (false, false);
                 }
                 Action::Start { key, causes, mut memory, .. } => {
                     let n = number(&key);

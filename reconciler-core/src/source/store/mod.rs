@@ -186,7 +186,7 @@ impl Store {
         if self.ahead.get(&object.key).is_some_and(|ahead| ahead.value.is_reached_by(&object, deleted)) {
             self.ahead.remove(&object.key);
         }
-        let previous = self.replace(&object.key, (!deleted).then(|| object.clone()));
+        let previous = self.replace(&object.key, (!deleted).then_some(&object));
         Change { object, previous, deleted, listed: false }
     }
 
@@ -222,7 +222,7 @@ impl Store {
     }
 
     fn take_listed(&mut self, object: Arc<RawObject>, changes: &mut Vec<Change>) {
-        let mut previous = self.replace(&object.key, Some(object.clone()));
+        let mut previous = self.replace(&object.key, Some(&object));
         changes.extend(previous.take_if(|namesake| namesake.uid != object.uid).map(missing_from_list));
         // After a restore of etcd, a version is given out a second time.
         let differs = |previous: &Arc<RawObject>| {
@@ -277,14 +277,14 @@ impl Store {
         self.ahead.insert(key.clone(), Dated { value, list: self.lists_begun });
     }
 
-    fn replace(&mut self, key: &ObjectKey, object: Option<Arc<RawObject>>) -> Option<Arc<RawObject>> {
-        let previous = match object.clone() {
+    fn replace(&mut self, key: &ObjectKey, object: Option<&Arc<RawObject>>) -> Option<Arc<RawObject>> {
+        let previous = match object.cloned() {
             Some(value) => self.watched.insert(key.clone(), Dated { value, list: self.lists_begun }),
             None => self.watched.remove(key),
         };
         let previous = previous.map(|entry| entry.value);
         for (index, keys) in &mut self.indexes {
-            keys.replace(*index, previous.as_deref(), object.as_deref());
+            keys.replace(*index, previous.as_deref(), object.map(Arc::as_ref));
         }
         previous
     }
