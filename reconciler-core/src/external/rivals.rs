@@ -55,7 +55,7 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
         refused: impl Fn(&str) -> Failure,
     ) -> Result<(), Failure> {
         let Some(scope) = &address.scope else { return Ok(()) };
-        self.ctx.save_intent(object, |object| R::record(object).begin_claim(id, scope)).await?;
+        self.ctx.save_intent_for_spec(object, |object| R::record(object).begin_claim(id, scope)).await?;
         let rival = self.strongest_rival(object, id, scope).await;
         if !matches!(rival, Ok(None | Some((Stake::Yields, _)))) {
             R::record(object).withdraw_claim();

@@ -149,7 +149,10 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
     ) -> Result<(), Failure> {
         let ctx = self.ctx;
         ctx.add_finalizer(object).await?;
-        ctx.save_intent(object, |object| R::record(object).begin_attempt(ctx.now(), address.clone())).await?;
+        ctx.save_intent_for_spec(object, |object| {
+            R::record(object).begin_attempt(ctx.now(), address.clone())
+        })
+        .await?;
         if let Some(id) = lost {
             warn!(id, "the external resource no longer exists, and is made again");
             ctx.warning("Vanished", format!("{id} no longer exists, and is made again"));
@@ -186,7 +189,7 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
         self.win(object, id, address, refused).await?;
         self.ctx.add_finalizer(object).await?;
         // It has no token, so a deletion can find it only by this.
-        self.ctx.save_intent(object, |object| R::record(object).adopt(id, address.clone())).await?;
+        self.ctx.save_intent_for_spec(object, |object| R::record(object).adopt(id, address.clone())).await?;
         info!(id, "adopted the external resource");
         self.ctx.event("Adopted", format!("Adopted {id}"));
         Ok(seen)
