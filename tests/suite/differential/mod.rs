@@ -3,11 +3,15 @@
 //! `DIFFERENTIAL_SEED` and `DIFFERENTIAL_REQUESTS` choose the random run. It is made of sequences of 100 requests, each with
 //! the next seed and a namespace of its own, so the seed in a report replays that sequence first.
 
+mod facts;
 mod gadget;
 mod generate;
+mod others;
 mod scripts;
 mod side;
 mod step;
+mod transcript;
+mod workloads;
 
 use std::{collections::BTreeMap, env, fmt::Write};
 
@@ -79,7 +83,10 @@ struct Pair {
 
 impl Pair {
     async fn new(real: Client, namespace: &str) -> Self {
-        let cluster = Cluster::new();
+        Self::on(real, &Cluster::new(), namespace).await
+    }
+
+    async fn on(real: Client, cluster: &Cluster, namespace: &str) -> Self {
         cluster.register(gadget::crd());
         let mut pair =
             Self { real: Side::new(real, namespace), embedded: Side::new(cluster.client(), namespace) };

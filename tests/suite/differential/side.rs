@@ -1,6 +1,6 @@
 //! One of the two servers: sends it steps, and hides in its answers what may differ.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{AsyncBufReadExt, TryStreamExt};
 use kube::{Client, client::Body};
@@ -13,7 +13,8 @@ use super::step::{APPLY, METADATA, Step};
 pub const LAST: &str = "zz-last";
 
 pub struct Side {
-    client: Client,
+    pub client: Client,
+    pub impersonates: Option<String>,
     /// By placeholder.
     known: BTreeMap<String, String>,
     /// UIDs and versions are numbered as they appear, so that it still shows which are equal.
@@ -22,12 +23,21 @@ pub struct Side {
     rewrites: BTreeMap<String, String>,
     /// Off where controllers write too, since they may take more or fewer steps.
     pub compares_writes: bool,
+    pub compares_causes: bool,
 }
 
 impl Side {
     pub fn new(client: Client, namespace: &str) -> Self {
         let known = BTreeMap::from([("ns".to_owned(), namespace.to_owned())]);
-        Self { client, known, aliases: BTreeMap::new(), rewrites: BTreeMap::new(), compares_writes: true }
+        Self {
+            client,
+            known,
+            aliases: BTreeMap::new(),
+            rewrites: BTreeMap::new(),
+            compares_writes: true,
+            compares_causes: false,
+            impersonates: None,
+        }
     }
 
     /// Sends a write to a real server, which now and then stores an object anew although nothing in it changed: when the
@@ -119,6 +129,11 @@ impl Side {
         } else {
             answer["reason"] = body["reason"].clone();
             answer["message"] = body["message"].clone();
+            if self.compares_causes {
+                let causes = body["details"]["causes"].as_array().into_iter().flatten();
+                let causes = causes.map(|it| format!("{} {}", it["field"], it["reason"]).replace('"', ""));
+                answer["causes"] = Value::from_iter(BTreeSet::from_iter(causes));
+            }
         }
         answer
     }
@@ -148,6 +163,7 @@ impl Side {
         let query = step.query.iter().map(|(name, value)| format!("{name}={}", encode(self.fill(value))));
         let uri = format!("{}?{}", self.fill(&step.path), Vec::from_iter(query).join("&"));
         let request = http::Request::builder().method(step.method).uri(uri);
+        let request = self.impersonates.iter().fold(request, |it, user| it.header("impersonate-user", user));
         let request = request.header("content-type", step.media).header("accept", step.accept);
         request.header("user-agent", "differential").body(self.fill(&step.body).into_bytes()).unwrap()
     }

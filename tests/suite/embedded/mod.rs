@@ -6,7 +6,7 @@ mod restore;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, CustomResource, CustomResourceExt, ResourceExt,
     api::{ListParams, Patch, WatchEvent, WatchParams},
@@ -176,20 +176,12 @@ async fn history_is_bounded_and_a_stalled_watch_is_ended_without_a_gap() {
 #[tokio::test(start_paused = true)]
 async fn what_is_not_implemented_says_so() {
     let cluster = Cluster::new();
-    let spec = json!({ "selector": {}, "template": { "spec": { "containers": [{ "name": "a" }] } } });
-    cluster.seed(
-        &serde_json::from_value::<Deployment>(json!({ "metadata": { "name": "a" }, "spec": spec })).unwrap(),
-    );
-    let strategic = "application/strategic-merge-patch+json";
-    let deployment = "/apis/apps/v1/namespaces/default/deployments/a";
     for (method, uri, media, body) in [
-        ("GET", "/version", "", ""),
+        ("GET", "/openapi/v3", "", ""),
         ("GET", "/apis/unheard.example.com/v1", "", ""),
         ("GET", "/api/v1/namespaces/default/pods/a/log", "", ""),
         ("GET", "/api/v1/nodes?fieldSelector=spec.unschedulable=true", "", ""),
         ("POST", "/apis/authentication.k8s.io/v1/tokenreviews", "", "{}"),
-        ("PATCH", deployment, strategic, r#"{"spec":{"$retainKeys":[]}}"#),
-        ("PATCH", deployment, strategic, r#"{"spec":{"template":{"spec":{"containers":[]}}}}"#),
     ] {
         let (code, message) = refusal(send(&cluster.client(), method, uri, media, body).await);
         assert!(code == 501 && message.contains("does not implement"), "{uri}: {code} {message}");

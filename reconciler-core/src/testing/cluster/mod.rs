@@ -1,38 +1,26 @@
 //! An API server inside the process.
 //!
-//! A request is parsed (`request`), then served in one step under one lock (`server`), garbage collection
-//! included. Nothing runs between requests, so the same requests always give the same answers.
+//! A request is served in one step under one lock, garbage collection included. Nothing runs between requests, so
+//! the same requests always give the same answers.
+//!
+//! The folders are layers, and each imports only from those before it: `protocol`, `schema`, `kinds`, `merge`,
+//! `rules`, `storage`, `server`.
 
-mod admission;
-mod apply;
-mod catalog;
-mod collector;
-mod delete;
 mod direct;
-mod discovery;
-mod fields;
-mod managers;
-mod names;
-mod object;
-mod patch;
-mod read;
-mod refusal;
-mod reply;
-mod request;
+mod kinds;
+mod merge;
+mod protocol;
+mod rules;
 mod schema;
-mod selector;
 mod server;
-mod store;
-mod validation;
-mod watch;
-mod wire;
-mod write;
+mod storage;
 
 use std::{any::TypeId, fmt, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use k8s_openapi::{
-    NamespaceResourceScope, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    NamespaceResourceScope, api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Client, Resource, client::Body};
 use parking_lot::Mutex;
@@ -40,10 +28,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::{
-    catalog::Catalog, object::Object, refusal::Refusal, request::Call, server::Server, store::Contents,
+    kinds::catalog::Catalog,
+    protocol::{
+        object::Object,
+        refusal::Refusal,
+        request::{Call, DEFAULT_NAMESPACE},
+    },
+    rules::rbac::User,
+    server::{reply::Reply, state::Server},
+    storage::store::Contents,
 };
-
-const DEFAULT_NAMESPACE: &str = "default";
 
 /// How long a read waits for a `resourceVersion` that the server has not reached.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -75,7 +69,14 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster that holds only the namespace `default`.
     pub fn new() -> Self {
-        Self { server: Arc::new(Mutex::new(Server::new())) }
+        Self { server: Arc::new(Mutex::new(Server::new(false))) }
+    }
+
+    /// Like [`new`](Self::new), but as exacting as a real cluster. A kind or a version that is not installed is a
+    /// 404. Built-in objects get their defaults and canonical quantities, lose unknown fields, and are refused for
+    /// what they lack or may not change.
+    pub fn strict() -> Self {
+        Self { server: Arc::new(Mutex::new(Server::new(true))) }
     }
 
     /// A client whose default namespace is `default`. It keeps the cluster alive.
@@ -83,25 +84,48 @@ impl Cluster {
     /// # Panics
     /// Outside a tokio runtime, which every [`Client`] needs.
     pub fn client(&self) -> Client {
-        let cluster = self.clone();
+        self.connect(User::Admin, DEFAULT_NAMESPACE)
+    }
+
+    /// A client that may do what `rules` grant, in every namespace. Anything else is `403 Forbidden`.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn client_with_rules(&self, rules: impl IntoIterator<Item = PolicyRule>) -> Client {
+        let rules = rules.into_iter().map(|rule| serde_json::json!(rule));
+        self.connect(User::WithRules(rules.collect()), DEFAULT_NAMESPACE)
+    }
+
+    /// The client of a Pod in `namespace` that runs as `service_account`. It may do what the cluster's roles and
+    /// bindings grant that account at the time of each request.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn client_as(&self, namespace: &str, service_account: &str) -> Client {
+        let user = User::ServiceAccount { namespace: namespace.to_owned(), name: service_account.to_owned() };
+        self.connect(user, namespace)
+    }
+
+    fn connect(&self, user: User, namespace: &str) -> Client {
+        let (cluster, user) = (self.clone(), Arc::new(user));
         let service = tower::service_fn(move |request: http::Request<Body>| {
-            let server = Arc::clone(&cluster.server);
+            let (server, user) = (Arc::clone(&cluster.server), Arc::clone(&user));
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await?.to_bytes();
                 let serve = || {
-                    let reply = Call::parse(&head, &body).and_then(|call| server.lock().serve(&call));
-                    reply.unwrap_or_else(Refusal::into_reply)
+                    let reply = Call::parse(&head, &body).and_then(|call| server.lock().serve(&user, &call));
+                    reply.unwrap_or_else(Reply::from)
                 };
                 let mut reply = serve();
-                if reply.asks_to_retry() {
+                if reply.is_too_early() {
                     tokio::time::sleep(PATIENCE).await;
                     reply = serve();
                 }
                 Ok::<_, kube::Error>(reply.into_response(server))
             }
         });
-        Client::new(service, DEFAULT_NAMESPACE)
+        Client::new(service, namespace)
     }
 
     /// Installs `crd`, or replaces the one of that name. From now on it decides its kind's scope, status

@@ -1,0 +1,43 @@
+//! What a CustomResourceDefinition defines.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::kind::{Kind, Origin, ScalePaths};
+use crate::testing::cluster::{protocol::object::Object, schema::model::Schema};
+
+/// The versions that a CRD serves.
+#[derive(Clone, Default)]
+pub(crate) struct Definition {
+    pub(crate) versions: Vec<Arc<Kind>>,
+    pub(crate) names: Arc<Value>,
+}
+
+impl Definition {
+    pub(crate) fn of(crd: &Value) -> Self {
+        let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
+        let path = |it: &Value, field| it.text(field).trim_start_matches('.').to_owned();
+        let describe = |version: &Value| {
+            let converted = spec["conversion"]["strategy"] == "Webhook" && version["storage"] != true;
+            let scale =
+                version["subresources"].get("scale").filter(|it| it.is_object()).map(|it| ScalePaths {
+                    wanted: path(it, "specReplicasPath"),
+                    present: path(it, "statusReplicasPath"),
+                    selector: path(it, "labelSelectorPath"),
+                });
+            Arc::new(Kind {
+                name: names.text("kind").to_owned(),
+                namespaced: Some(spec["scope"] == "Namespaced"),
+                has_status: version["subresources"]["status"].is_object(),
+                origin: if converted { Origin::Converted } else { Origin::Registered },
+                schema: Arc::new(Schema::parse(&version["schema"]["openAPIV3Schema"]).enveloped()),
+                selectable: version.items("selectableFields").iter().map(|it| path(it, "jsonPath")).collect(),
+                scale,
+                ..Kind::unregistered(spec.text("group"), version.text("name"), names.text("plural"))
+            })
+        };
+        let served = spec.items("versions").iter().filter(|version| version["served"] == true);
+        Self { versions: served.map(describe).collect(), names: Arc::new(names.clone()) }
+    }
+}

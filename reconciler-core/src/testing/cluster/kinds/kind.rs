@@ -1,0 +1,189 @@
+//! One version of a kind, and the errors that name an object of it.
+
+use std::{fmt::Display, sync::Arc};
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::convert::{CORE_EVENTS, EVENTS};
+use crate::testing::cluster::{
+    protocol::{
+        object::Object,
+        refusal::{Cause, Refusal, Result},
+    },
+    schema::model::{SCHEMALESS, Schema},
+};
+
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const NAMESPACES: &str = "namespaces";
+pub(crate) const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+
+/// One version of a kind.
+#[derive(Clone)]
+pub(crate) struct Kind {
+    pub(crate) group: String,
+    pub(crate) api_version: String,
+    pub(crate) plural: String,
+    /// `<plural>.<group>`, or the plural alone in the core group. All versions share it.
+    pub(crate) resource: String,
+    /// Empty, as `namespaced` is `None`, until an object of an unregistered kind is stored.
+    pub(crate) name: String,
+    pub(crate) namespaced: Option<bool>,
+    pub(crate) has_status: bool,
+    pub(crate) has_generation: bool,
+    pub(crate) origin: Origin,
+    pub(crate) schema: Arc<Schema>,
+    /// What a field selector may name, beside name and namespace.
+    pub(crate) selectable: Vec<String>,
+    pub(crate) scale: Option<ScalePaths>,
+}
+
+/// Where the fields of the `scale` subresource are in an object, as in `spec.replicas`.
+#[derive(Clone)]
+pub(crate) struct ScalePaths {
+    pub(crate) wanted: String,
+    pub(crate) present: String,
+    pub(crate) selector: String,
+}
+
+/// What a request reads or writes of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Main,
+    Scale,
+    Status,
+}
+
+impl Part {
+    pub(crate) fn subresource(self) -> &'static str {
+        match self {
+            Self::Main => "",
+            Self::Scale => "scale",
+            Self::Status => "status",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// Built in, on a cluster that takes any sketch of an object.
+    Sketched,
+    /// Built in, on a strict cluster.
+    Typed,
+    Registered,
+    /// Registered, but reading this version would take a conversion webhook.
+    Converted,
+    Unregistered,
+}
+
+impl Kind {
+    /// A kind of which nothing is known but its URL.
+    pub(crate) fn unregistered(group: &str, version: &str, plural: &str) -> Self {
+        Self {
+            group: group.to_owned(),
+            api_version: api_version(group, version),
+            plural: plural.to_owned(),
+            resource: resource_name(group, plural),
+            name: String::new(),
+            namespaced: None,
+            has_status: true,
+            has_generation: true,
+            origin: Origin::Unregistered,
+            schema: Arc::clone(&SCHEMALESS),
+            selectable: Vec::new(),
+            scale: None,
+        }
+    }
+
+    pub(crate) fn is_builtin(&self) -> bool {
+        matches!(self.origin, Origin::Sketched | Origin::Typed)
+    }
+
+    pub(crate) fn is_typed(&self) -> bool {
+        self.origin == Origin::Typed
+    }
+
+    /// The part of the schema that objects are held to. All of it says how they merge.
+    pub(crate) fn enforced(&self) -> &Schema {
+        if self.origin == Origin::Sketched { &SCHEMALESS } else { &self.schema }
+    }
+
+    /// Where its objects are stored.
+    pub(crate) fn collection(&self) -> &str {
+        if self.resource == CORE_EVENTS { EVENTS } else { &self.resource }
+    }
+
+    /// Whether a replace creates the object when there is none.
+    pub(crate) fn creates_on_replace(&self) -> bool {
+        self.is_builtin()
+            && (self.group == RBAC
+                || matches!(&*self.plural, "leases" | "events" | "endpoints" | "services" | "limitranges"))
+    }
+
+    /// Whether a replace must carry a `resourceVersion`.
+    pub(crate) fn requires_version(&self) -> bool {
+        !self.is_builtin()
+            || matches!(&*self.plural, "leases" | "customresourcedefinitions" | "poddisruptionbudgets")
+    }
+}
+
+pub(crate) fn resource_name(group: &str, plural: &str) -> String {
+    if group.is_empty() { plural.to_owned() } else { [plural, ".", group].concat() }
+}
+
+pub(crate) fn api_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.to_owned() } else { [group, "/", version].concat() }
+}
+
+/// The group and the version.
+pub(crate) fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+impl Kind {
+    pub(crate) fn not_found(&self, name: &str) -> Refusal {
+        let message = format_args!("{} {name:?} not found", self.resource);
+        Refusal::new(StatusCode::NOT_FOUND, "NotFound", message).about(self.details(name))
+    }
+
+    pub(crate) fn already_exists(&self, name: &str, deleting: bool) -> Refusal {
+        let prefix = if deleting { "object is being deleted: " } else { "" };
+        let message = format_args!("{prefix}{} {name:?} already exists", self.resource);
+        Refusal::new(StatusCode::CONFLICT, "AlreadyExists", message).about(self.details(name))
+    }
+
+    pub(crate) fn conflict(&self, name: &str, why: impl Display) -> Refusal {
+        let message = format_args!("Operation cannot be fulfilled on {} {name:?}: {why}", self.resource);
+        Refusal::new(StatusCode::CONFLICT, "Conflict", message).about(self.details(name))
+    }
+
+    pub(crate) fn forbidden(&self, name: &str, why: impl Display) -> Refusal {
+        let object = if name.is_empty() { String::new() } else { format!(" {name:?}") };
+        let message = format_args!("{}{object} is forbidden: {why}", self.resource);
+        Refusal::new(StatusCode::FORBIDDEN, "Forbidden", message).about(self.details(name))
+    }
+
+    /// Refuses `object` unless `causes` is empty.
+    pub(crate) fn unless_valid(&self, object: &Value, causes: &[Cause]) -> Result<()> {
+        let listed = match causes {
+            [] => return Ok(()),
+            [only] => only.to_string(),
+            _ => format!("[{}]", causes.iter().map(Cause::to_string).collect::<Vec<_>>().join(", ")),
+        };
+        let (kind_name, name) = (object.text("kind"), object.name());
+        let dot = if self.group.is_empty() { "" } else { "." };
+        let message = format_args!("{kind_name}{dot}{} {name:?} is invalid: {listed}", self.group);
+        let mut details = self.details(name);
+        details.set("kind", kind_name);
+        Err(Refusal::unprocessable(message).about(details).because(causes))
+    }
+
+    /// How a `Status` names an object.
+    pub(crate) fn details(&self, name: &str) -> Value {
+        let mut details = json!({ "name": name, "kind": self.plural });
+        if !self.group.is_empty() {
+            details.set("group", self.group.as_str());
+        }
+        details
+    }
+}

@@ -1,0 +1,179 @@
+//! The server's state, and what a request is about.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::{
+    clock::Clock,
+    testing::cluster::{
+        kinds::{
+            catalog::Catalog,
+            kind::{CRDS, Kind, NAMESPACES, Part, ScalePaths},
+        },
+        merge::managers::Managers,
+        protocol::{
+            object::Object,
+            refusal::{Refusal, Result},
+            request::{Call, DEFAULT_NAMESPACE, Form},
+            wire,
+        },
+        rules::{admission, crds::check_crd, rbac::User},
+        storage::{
+            store::Store,
+            stored::{Key, Stored},
+            view::View,
+        },
+    },
+};
+
+/// From the Unix epoch to 2025-01-01, when every cluster starts.
+const START: SignedDuration = SignedDuration::from_secs(1_735_689_600);
+
+pub(crate) struct Server {
+    pub(crate) catalog: Catalog,
+    pub(crate) store: Store,
+    clock: Clock,
+    serial: u64,
+}
+
+/// What a request is about. `namespace` and `name` are empty where its path has none.
+pub(crate) struct Target<'a> {
+    pub(crate) kind: Arc<Kind>,
+    pub(crate) namespace: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) part: Part,
+    pub(crate) user: &'a User,
+}
+
+impl Target<'_> {
+    pub(crate) fn key(&self) -> Key {
+        Key::new(self.kind.collection(), self.namespace, self.name)
+    }
+
+    pub(crate) fn view(&self, call: &Call) -> View {
+        View { kind: Arc::clone(&self.kind), metadata_only: call.form == Form::Metadata }
+    }
+
+    /// The part of `object` that the request is about.
+    pub(crate) fn show(&self, call: &Call, object: &Stored) -> Bytes {
+        match self.scale() {
+            Some(paths) => wire::encode(&paths.scale_of(&object.read_as(&self.kind))).into(),
+            None => self.view(call).show(object),
+        }
+    }
+
+    /// Set if the request is about the `scale` subresource.
+    pub(crate) fn scale(&self) -> Option<&ScalePaths> {
+        self.kind.scale.as_ref().filter(|_| self.part == Part::Scale)
+    }
+
+    /// Checks that `object` is the one that the URL names, and gives it the URL's namespace.
+    pub(crate) fn place(&self, object: &mut Value) -> Result<()> {
+        let expected = if self.part == Part::Scale { "Scale" } else { &self.kind.name };
+        if (self.kind.is_builtin() || self.part == Part::Scale) && object.text("kind") != expected {
+            return Err(Refusal::bad_request(format_args!(
+                "{} cannot be handled as a {expected}",
+                object.text("kind")
+            )));
+        }
+        if self.namespace.is_empty() {
+            object.meta_mut().unset("namespace");
+        } else if object.namespace().is_empty() {
+            object.meta_mut().set("namespace", self.namespace);
+        } else if object.namespace() != self.namespace {
+            let message =
+                "the namespace of the provided object does not match the namespace sent on the request";
+            return Err(Refusal::bad_request(message));
+        }
+        if !self.name.is_empty() && object.name() != self.name {
+            return Err(Refusal::bad_request(format_args!(
+                "the name of the object ({}) does not match the name on the URL ({})",
+                object.name(),
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn not_found(&self) -> Refusal {
+        self.kind.not_found(self.name)
+    }
+}
+
+impl Server {
+    pub(crate) fn new(is_strict: bool) -> Self {
+        let clock = Clock::starting_at(Timestamp::UNIX_EPOCH + START);
+        let mut server = Self { catalog: Catalog::new(is_strict), store: Store::new(), clock, serial: 0 };
+        server.ensure_namespace(DEFAULT_NAMESPACE);
+        server
+    }
+
+    pub(crate) fn get(&self, target: &Target) -> Result<Arc<Stored>> {
+        self.store.get(&target.key()).ok_or_else(|| target.not_found())
+    }
+
+    pub(crate) fn seed(&mut self, kind: &Kind, namespaced: bool, mut object: Value) -> Result<()> {
+        if object.name().is_empty() || object.name().contains('/') || object.namespace().contains('/') {
+            return Err(Refusal::bad_request("it needs a name, and no slash in its name or namespace"));
+        }
+        if !kind.namespaced.unwrap_or(namespaced) {
+            object.meta_mut().unset("namespace");
+        } else if object.namespace().is_empty() {
+            object.meta_mut().set("namespace", DEFAULT_NAMESPACE);
+        }
+        if !object.namespace().is_empty() {
+            self.ensure_namespace(object.namespace());
+        }
+        if kind.has_generation && object.meta().get("generation").is_none() {
+            object.meta_mut().set("generation", 1);
+        }
+        self.identify(&mut object);
+        admission::complete(&kind.resource, &mut object);
+        let managers = object.meta_mut().unset("managedFields").as_ref().and_then(Managers::parse);
+        let key = Key::new(kind.collection(), object.namespace(), object.name());
+        if kind.resource == CRDS {
+            let mut causes = Vec::new();
+            check_crd(&object, &mut causes);
+            kind.unless_valid(&object, &causes)?;
+        }
+        self.catalog.learn(kind, &object);
+        self.store.put(Stored::new(key, object, managers.unwrap_or_default()));
+        self.store.forget_uncollected();
+        Ok(())
+    }
+
+    fn ensure_namespace(&mut self, name: &str) {
+        let key = Key::new(NAMESPACES, "", name);
+        if self.store.get(&key).is_none() {
+            let mut namespace =
+                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
+            self.identify(&mut namespace);
+            admission::complete(NAMESPACES, &mut namespace);
+            self.store.put(Stored::new(key, namespace, Managers::default()));
+        }
+    }
+
+    /// Gives `object` a UID and a time of creation, unless it has them.
+    pub(crate) fn identify(&mut self, object: &mut Value) {
+        let meta = object.meta_mut();
+        if meta.text("uid").is_empty() {
+            meta.set("uid", format!("00000000-0000-4000-8000-{:012x}", self.next_serial()));
+        }
+        if meta.text("creationTimestamp").is_empty() {
+            meta.set("creationTimestamp", self.now());
+        }
+    }
+
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// The time in whole seconds, as metadata holds it.
+    pub(crate) fn now(&self) -> String {
+        format!("{:.0}", self.clock.now())
+    }
+}

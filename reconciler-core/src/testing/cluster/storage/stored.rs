@@ -1,0 +1,116 @@
+//! One version of an object, and a change from one to the next.
+
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::Value;
+
+use crate::testing::cluster::{
+    kinds::{convert::convert, kind::Kind},
+    merge::managers::Managers,
+    protocol::{
+        object::{Object, entries},
+        wire,
+    },
+};
+
+/// `<resource>/<namespace>/<name>`, which sorts as lists do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key(String);
+
+impl Key {
+    pub(crate) fn new(resource: &str, namespace: &str, name: &str) -> Self {
+        Self([resource, "/", namespace, "/", name].concat())
+    }
+
+    /// What the keys of a collection start with. An empty `namespace` stands for all.
+    pub(crate) fn prefix(resource: &str, namespace: &str) -> String {
+        if namespace.is_empty() { [resource, "/"].concat() } else { Self::new(resource, namespace, "").0 }
+    }
+
+    pub(crate) fn resource(&self) -> &str {
+        self.0.split('/').next().unwrap_or_default()
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// One version of an object. It is serialized at most once, however many replies and events show it.
+pub(crate) struct Stored {
+    pub(crate) key: Key,
+    /// Without `managedFields`.
+    pub(crate) value: Value,
+    pub(crate) managers: Managers,
+    json: OnceLock<Bytes>,
+}
+
+impl Stored {
+    pub(crate) fn new(key: Key, value: Value, managers: Managers) -> Self {
+        Self { key, value, managers, json: OnceLock::new() }
+    }
+
+    pub(crate) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
+        let mut value = self.value.clone();
+        edit(&mut value);
+        Self::new(self.key.clone(), value, self.managers.clone())
+    }
+
+    /// A copy in the version of `kind`.
+    pub(crate) fn value_as(&self, kind: &Kind) -> Value {
+        let mut value = self.value.clone();
+        convert(self.key.resource(), &mut value, &kind.api_version);
+        value
+    }
+
+    /// As `kind` shows it, without a copy if that is as it is stored.
+    pub(crate) fn read_as(&self, kind: &Kind) -> Cow<'_, Value> {
+        if self.value["apiVersion"] == kind.api_version {
+            Cow::Borrowed(&self.value)
+        } else {
+            Cow::Owned(self.value_as(kind))
+        }
+    }
+
+    pub(crate) fn json(&self) -> Bytes {
+        self.json.get_or_init(|| self.encode(&self.value)).clone()
+    }
+
+    /// Serializes `value`, some form of this object, with this object's `managedFields`.
+    pub(crate) fn encode(&self, value: &Value) -> Bytes {
+        let json = if self.managers.is_empty() {
+            wire::encode(value)
+        } else {
+            let metadata = With(value.meta(), "managedFields", &self.managers);
+            wire::encode(&With(value, "metadata", metadata))
+        };
+        json.into()
+    }
+}
+
+/// A map with one field set, without a copy of it.
+struct With<'a, T>(&'a Value, &'static str, T);
+
+impl<T: Serialize> Serialize for With<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (field, value) in entries(self.0).filter(|(field, _)| *field != self.1) {
+            map.serialize_entry(field, value)?;
+        }
+        map.serialize_entry(self.1, &self.2)?;
+        map.end()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Change {
+    pub(crate) revision: u64,
+    pub(crate) key: Key,
+    pub(crate) before: Option<Arc<Stored>>,
+    pub(crate) after: Option<Arc<Stored>>,
+}
