@@ -112,6 +112,7 @@ impl ReconcileKind<Site> for Sites {
         if !site.spec.busy {
             return Ok(Outcome::Done);
         }
+        self.0.note("busy", &name)?;
         tokio::time::sleep(Duration::from_millis(300)).await;
         Ok(Outcome::Requeue(Duration::from_millis(1)))
     }

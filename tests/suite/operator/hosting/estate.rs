@@ -73,10 +73,20 @@ impl Estate {
         self.names.is_empty() || self.journal().lines().any(|line| line.starts_with(&format!("{replica} ")))
     }
 
-    /// Waits until a second replica has its share of the buckets, which of a single Lease is nothing.
+    /// Waits until a second replica has its share of the buckets, which of a single Lease is nothing, and the two
+    /// have worked side by side for long enough to meet on any site that both take for theirs.
     pub async fn shared_by(&self, holder: &str, newcomer: &str) {
         let share = self.buckets as usize / 2;
         holds(&self.world, &[(holder, self.buckets as usize - share), (newcomer, share)]).await;
+        let passes = |site: &str| self.noted("busy").iter().filter(|&noted| noted == site).count();
+        let busy = BTreeSet::from_iter(self.noted("busy"));
+        for (site, before) in Vec::from_iter(busy.iter().map(|site| (site, passes(site)))) {
+            eventually(&format!("more passes on {site}"), async || {
+                self.assert_no_overlap();
+                passes(site) >= before + 3
+            })
+            .await;
+        }
     }
 
     /// Checks that `successor` carries on with everything, after `change` has made it the only replica that can.
@@ -140,8 +150,12 @@ impl Estate {
         self.pages_show("after", [&self.name("2")]).await;
     }
 
-    fn assert_each_was_done_once(&self) {
+    fn assert_no_overlap(&self) {
         assert_eq!(self.noted("overlap"), [""; 0], "these were in two passes at once");
+    }
+
+    fn assert_each_was_done_once(&self) {
+        self.assert_no_overlap();
         assert_eq!(self.noted("create"), Vec::from_iter(self.names.iter().cloned()));
         let doomed = Vec::from_iter(self.names.iter().filter(|name| is_doomed(name)).cloned());
         assert_eq!(self.noted("delete"), doomed);
