@@ -83,6 +83,8 @@ impl ReconcileKind<Site> for Sites {
     async fn reconcile_kind(&self, site: &mut Site, ctx: &Context<Site>) -> Result<Outcome, Failure> {
         let name = site.name_any();
         let _lock = self.0.enter(&format!("site-{name}"))?;
+        // Two replicas that fight over `by` would otherwise keep a paused clock from moving, and hang the test.
+        tokio::time::sleep(Duration::from_millis(20)).await;
         site.status.get_or_insert_default().by = Some(self.0.replica.clone());
         let disk =
             ctx.get::<Disk>(&name).await?.and_then(|disk| Some(disk.status?.external.id()?.to_owned()));
