@@ -8,5 +8,6 @@ mod existing;
 mod explored;
 mod fake;
 mod named;
+mod postgres;
 mod shelf;
 mod vpc;

@@ -1,0 +1,72 @@
+//! An operator for resources that hold data: the databases and roles of a PostgreSQL server.
+//!
+//! [`server`] connects, and [`role`] and [`database`] each describe one resource.
+
+pub mod database;
+pub mod role;
+pub mod server;
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use reconciler_core::{
+    Operator, Watch,
+    external::{External, ExternalStatus},
+    prelude::*,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::{
+    database::{Database, Databases},
+    role::{Role, Roles},
+    server::Servers,
+};
+
+/// Both controllers, for one namespace. `grace` must exceed the time that a `CREATE` can take.
+pub fn operator(client: &Client, namespace: &str, grace: Duration) -> Operator {
+    let roles = Role::controller(client.clone(), hooks(Roles, namespace, grace).connect(Servers))
+        .reads(Watch::<Secret>::new())
+        .owns(Watch::<Secret>::new());
+    let databases = Database::controller(client.clone(), hooks(Databases, namespace, grace).connect(Servers))
+        .reads(Watch::<Secret>::new())
+        .reads(Watch::<Role>::new());
+    Operator::new(client.clone(), "postgres")
+        .controller(roles.namespace(namespace).backoff(grace / 60, grace))
+        .controller(databases.namespace(namespace).backoff(grace / 60, grace))
+}
+
+fn hooks<R>(resource: R, namespace: &str, grace: Duration) -> External<R> {
+    External::new(resource).grace(grace).poll(grace).recheck(grace / 10).rivals_in([namespace])
+}
+
+/// What both kinds say about the thing that they stand for.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Common {
+    /// The Secret with the server's `host`, `port` (optional), `username` and `password`.
+    pub server: String,
+    /// The name on the server: at most 63 bytes. It cannot be changed.
+    pub name: String,
+    /// Whether to take over one of this name that exists, instead of making it.
+    #[serde(default)]
+    pub adopt: bool,
+    /// Whether only to look at it.
+    #[serde(default)]
+    pub observe: bool,
+    /// Whether it stays when this object is deleted.
+    #[serde(default)]
+    pub retain: bool,
+}
+
+/// The state of a database or a role.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    /// `Provisioned` and `Synced`, and `Ready`, which follows them.
+    pub conditions: Vec<Condition>,
+    /// The generation that this status is about.
+    pub observed_generation: Option<i64>,
+    /// What the object has on which server.
+    pub external: ExternalStatus,
+}
