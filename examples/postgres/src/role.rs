@@ -140,6 +140,10 @@ impl ExternalResource<Role, Ctx<'_, Role>> for Roles {
         role.spec.common.retain
     }
 
+    fn retain_children(&self, _: &Role) -> bool {
+        true
+    }
+
     fn on_failure(&self, _: &Role, failure: Failure) -> Failure {
         classify(failure)
     }

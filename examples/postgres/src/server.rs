@@ -11,7 +11,7 @@ use reconciler_core::{
 };
 use tokio_postgres::{
     Client, Config, Error, NoTls,
-    error::{Severity, SqlState},
+    error::{DbError, Severity, SqlState},
 };
 
 use crate::Common;
@@ -89,7 +89,7 @@ pub(crate) fn quoted(name: &str) -> Result<String, Failure> {
 
 /// A statement that ends with an `ERROR` has made nothing. That covers "already exists".
 pub(crate) fn create_error(error: Error) -> CreateError {
-    match error.as_db_error().and_then(|answer| answer.parsed_severity()) {
+    match error.as_db_error().and_then(DbError::parsed_severity) {
         Some(Severity::Error) => CreateError::Refused(error.into()),
         _ => error.into(),
     }

@@ -23,6 +23,10 @@ impl<K: Object, R: ExternalResource<K>> ReconcileKind<K> for External<R> {
         failure.classify_once(|failure| self.resource.on_failure(object, failure))
     }
 
+    fn on_write_failure(&self, object: &K, failure: &Failure) {
+        self.resource.on_write_failure(object, failure);
+    }
+
     async fn observe_deletion(&self, last_seen: &K) -> Result<(), Failure> {
         self.forget(last_seen);
         Ok(())
@@ -73,6 +77,10 @@ where
 
     fn on_failure(&self, object: &K, failure: Failure) -> Failure {
         failure.classify_once(|failure| self.external.resource.on_failure(object, failure))
+    }
+
+    fn on_write_failure(&self, object: &K, failure: &Failure) {
+        self.external.resource.on_write_failure(object, failure);
     }
 
     async fn observe_deletion(&self, last_seen: &K) -> Result<(), Failure> {

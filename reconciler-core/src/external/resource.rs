@@ -93,7 +93,7 @@ pub trait ExternalResource<K, Ctx = Context<K>>: Send + Sync + 'static {
     /// Puts a failure into the object's status, for instance as a mark on a condition of your own.
     ///
     /// It gets what [`on_failure`](Self::on_failure) made of the failure of any step, waiting included. It
-    /// does not get a conflict, a timeout or a panic. Undo the mark in `show` or `update`.
+    /// does not get a lost race, a timeout or a panic. Undo the mark in `show` or `update`.
     fn show_failure(&self, _object: &mut K, _failure: &Failure) {}
 
     /// How far the resource is from being deleted. The default, `Present`, suits a cloud that deletes at
@@ -143,6 +143,15 @@ pub trait ExternalResource<K, Ctx = Context<K>>: Send + Sync + 'static {
     fn retain(&self, _object: &K) -> bool {
         false
     }
+
+    /// Whether the object's children stay with a resource that is [retained](Self::retain), such as the Secret
+    /// with its password. See [`Context::keep_children`].
+    fn retain_children(&self, _object: &K) -> bool {
+        false
+    }
+
+    /// As [`ReconcileKind::on_write_failure`](crate::ReconcileKind::on_write_failure).
+    fn on_write_failure(&self, _object: &K, _failure: &Failure) {}
 
     /// As [`ReconcileKind::on_failure`](crate::ReconcileKind::on_failure).
     fn on_failure(&self, _object: &K, failure: Failure) -> Failure {

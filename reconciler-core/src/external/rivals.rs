@@ -30,21 +30,6 @@ enum Stake {
 type Rival = (Stake, ObjectKey);
 
 impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
-    /// Spares an object that is sure to lose the two writes of a claim, at each poll.
-    pub(super) async fn check_unheld(
-        &self,
-        object: &K,
-        id: &str,
-        address: &Address,
-        refused: impl Fn(&str) -> Failure,
-    ) -> Result<(), Failure> {
-        let Some(scope) = &address.scope else { return Ok(()) };
-        match self.strongest_rival(object, id, scope).await? {
-            Some(rival @ (Stake::Holds, _)) => Err(self.beaten(&rival, id, refused)),
-            _ => Ok(()),
-        }
-    }
-
     /// Succeeds if no other object can get `id`. The claim is then stored, and the caller must replace it by
     /// the id or the mark in one write.
     pub(super) async fn win(
@@ -55,6 +40,10 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
         refused: impl Fn(&str) -> Failure,
     ) -> Result<(), Failure> {
         let Some(scope) = &address.scope else { return Ok(()) };
+        // Spares an object that is sure to lose the two writes of a claim, at each poll.
+        if let Some(rival @ (Stake::Holds, _)) = self.strongest_rival(object, id, scope).await? {
+            return Err(self.beaten(&rival, id, refused));
+        }
         self.ctx.save_intent_for_spec(object, |object| R::record(object).begin_claim(id, scope)).await?;
         let rival = self.strongest_rival(object, id, scope).await;
         if !matches!(rival, Ok(None | Some((Stake::Yields, _)))) {

@@ -77,9 +77,11 @@ pub(super) fn conclude<K: Object, Ctx, R: ExternalResource<K, Ctx>>(
 ) -> Result<Outcome, Failure> {
     result.map_err(|failure| {
         let failure = failure.classify_once(|failure| resource.on_failure(object, failure));
-        if failure.is_conflict() {
-            // Another pass follows at once.
-        } else if peek::<K, Ctx, R>(object) == ExternalStatus::default() {
+        if failure.is_lost_race() {
+            return failure;
+        }
+        // Lending would make a status for the record, where nothing else may need one.
+        if peek::<K, Ctx, R>(object) == ExternalStatus::default() {
             resource.show_failure(object, &failure);
         } else {
             resource.show_failure(Lent::new(object, R::record).object, &failure);

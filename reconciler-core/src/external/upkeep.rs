@@ -150,7 +150,7 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
         let ctx = self.ctx;
         ctx.add_finalizer(object).await?;
         ctx.save_intent_for_spec(object, |object| {
-            R::record(object).begin_attempt(ctx.now(), address.clone())
+            R::record(object).begin_attempt(ctx.now(), address.clone());
         })
         .await?;
         if let Some(id) = lost {
@@ -185,7 +185,6 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
         let Some(seen) = self.find_standing(object, id).await? else {
             return Err(refused("it does not exist").after(self.external.poll));
         };
-        self.check_unheld(object, id, address, refused).await?;
         self.win(object, id, address, refused).await?;
         self.ctx.add_finalizer(object).await?;
         // It has no token, so a deletion can find it only by this.

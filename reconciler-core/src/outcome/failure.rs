@@ -73,9 +73,9 @@ impl Failure {
         self.retry == Retry::Never
     }
 
-    /// Whether it shows as `Stalled`: it is [permanent](Self::permanent) or [stalled](Self::stalled).
+    /// Whether it was marked as [`stalled`](Self::stalled).
     pub fn is_stalled(&self) -> bool {
-        self.stalled || self.retry() == Retry::Never
+        self.stalled
     }
 
     /// Whether it was made by [`waiting`](Self::waiting).
@@ -156,6 +156,7 @@ impl fmt::Debug for Failure {
             .field("reason", &self.shown_reason())
             .field("retry", &self.retry)
             .field("waiting", &self.waiting)
+            .field("stalled", &self.stalled)
             .finish()
     }
 }

@@ -76,7 +76,7 @@ impl<K: Object> HookStatus<K> {
         let Some((lifecycle, _)) = &self.conditions else { return };
         let message = failure.map(Failure::to_string).unwrap_or_default();
         let trouble = failure.map(|failure| Trouble {
-            stalled: failure.retry() == Retry::Never,
+            stalled: failure.retry() == Retry::Never || failure.is_stalled(),
             waiting: failure.is_waiting(),
             reason: failure.shown_reason(),
             message: &message,

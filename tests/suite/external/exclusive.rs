@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
+use kube::{
+    Api, CustomResourceExt, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch},
+};
 use reconciler_core::{
     prelude::*,
     testing::{Requests, Verb},
@@ -102,7 +105,8 @@ async fn nothing_is_adopted_while_the_others_cannot_be_listed(world: World) {
     let shelf = Shelf::installed(&world, &["jam"]).await;
     let everywhere = Requests::of::<Jar>().verb(Verb::List).matching(|request| request.namespace.is_none());
     let _forbidden = world.faults.on(everywhere).fail(403);
-    let operator = shelf.start(&world);
+    let controller = Jar::controller(world.operator.clone(), shelf.hooks().connect(shelf.clone()));
+    let operator = Running::start(|stop| controller.namespace(&world.namespace).run_until(stop));
     world.create(&Jar::new("a", exclusive(&world, true))).await;
     let jar = shows(&world, "a", "Ready", "ReadFailed").await;
     assert!(
@@ -110,8 +114,30 @@ async fn nothing_is_adopted_while_the_others_cannot_be_listed(world: World) {
     );
     operator.stop().await;
 
-    let hooks = shelf.hooks().rivals_in(["other"]).connect(shelf.clone());
-    let controller = Jar::controller(world.operator.clone(), hooks).namespace(&world.namespace);
-    let _operator = Running::start(|stop| controller.run_until(stop));
+    let _operator = shelf.start(&world);
+    settled(&world, "a").await;
+}
+
+scenario!(embedded: an_object_in_another_namespace_holds_the_resource_even_if_it_is_unreadable);
+async fn an_object_in_another_namespace_holds_the_resource_even_if_it_is_unreadable(world: World) {
+    let shelf = Shelf::installed(&world, &["jam"]).await;
+    let mut crd = Jar::crd();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    crd.spec.versions[0].schema = serde_json::from_value(schema).unwrap();
+    world.install_crd(crd).await;
+    let kind = ApiResource::erase::<Jar>(&());
+    let elsewhere = Api::<DynamicObject>::namespaced_with(world.client.clone(), "default", &kind);
+    for (name, id) in [("bystander", "honey"), ("holder", "jam")] {
+        let broken = DynamicObject::new(name, &kind).data(json!({"spec": {"name": 7}}));
+        elsewhere.create(&Default::default(), &broken).await.unwrap();
+        let status = Patch::Merge(json!({"status": {"external": {"id": id}}}));
+        elsewhere.patch_status(name, &Default::default(), &status).await.unwrap();
+    }
+
+    let controller = Jar::controller(world.operator.clone(), shelf.hooks().connect(shelf.clone()));
+    let _operator = Running::start(|stop| controller.namespace(&world.namespace).run_until(stop));
+    world.create(&Jar::new("a", exclusive(&world, true))).await;
+    shows(&world, "a", "Ready", "AdoptionFailed").await;
+    elsewhere.delete("holder", &Default::default()).await.unwrap();
     settled(&world, "a").await;
 }

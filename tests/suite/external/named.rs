@@ -1,7 +1,10 @@
 //! A resource with a name and data: strangers, renames, loss, observing and connecting.
 
 use kube::ResourceExt;
-use reconciler_core::{prelude::*, testing::Requests};
+use reconciler_core::{
+    prelude::*,
+    testing::{ApiRequest, Requests},
+};
 use reconciler_tests::{World, scenario};
 use serde_json::json;
 use tokio::time::sleep;
@@ -77,11 +80,11 @@ async fn another_name_stalls_and_deletion_goes_by_the_stored_one(world: World) {
     world.create(&Jar::new(A, jam())).await;
     settled(&world, A).await;
     edit(&world, json!({"name": "pickles"})).await;
-    shows(&world, A, "Synced", "NameChanged").await; // STALLED
+    shows(&world, A, "Stalled", "NameChanged").await;
     edit(&world, json!({"name": "jam"})).await;
     settled(&world, A).await;
     edit(&world, json!({"name": "honey", "adopt": true})).await;
-    shows(&world, A, "Synced", "NameChanged").await; // STALLED
+    shows(&world, A, "Stalled", "NameChanged").await;
     remove(&world, A).await;
     assert_eq!(shelf.state().writes, ["create jam", "delete jam"]);
 }
@@ -107,7 +110,7 @@ async fn a_vanished_resource_stalls_until_it_is_restored_or_given_up(world: Worl
     world.create(&Jar::new(A, jam())).await;
     settled(&world, A).await;
     shelf.state().jars.clear();
-    shows(&world, A, "Synced", "Vanished").await; // STALLED
+    shows(&world, A, "Stalled", "Vanished").await;
     operator.crash().await;
 
     let _operator = shelf.start(&world);
@@ -118,7 +121,7 @@ async fn a_vanished_resource_stalls_until_it_is_restored_or_given_up(world: Worl
     assert_eq!(shelf.state().writes, ["create jam"]);
 
     shelf.state().jars.clear();
-    shows(&world, A, "Synced", "Vanished").await; // STALLED
+    shows(&world, A, "Stalled", "Vanished").await;
     world.patch_status::<Jar>(A, json!({"external": null})).await;
     settled(&world, A).await;
     assert_eq!(shelf.state().writes, ["create jam"; 2]);
@@ -208,4 +211,16 @@ async fn a_failure_to_connect_is_classified_once_and_marked_and_retain_frees_the
     edit(&world, json!({"retain": true})).await;
     world.gone::<Jar>(A).await;
     assert_eq!(shelf.names(), ["jam"]);
+}
+
+scenario!(the_resource_learns_of_a_failed_write);
+async fn the_resource_learns_of_a_failed_write(world: World) {
+    let shelf = Shelf::installed(&world, &[]).await;
+    let is_the_result = |request: &ApiRequest| request.json()["status"]["external"]["id"] == "jam";
+    let _outage = world.faults.on(Requests::of::<Jar>().matching(is_the_result)).once().fail(500);
+    let _operator = shelf.start(&world);
+    world.create(&Jar::new(A, jam())).await;
+    let jar = settled(&world, A).await;
+    assert_eq!(jar.record().id(), Some("jam"));
+    assert_eq!(shelf.state().failed_writes, ["UpdateFailed"]);
 }

@@ -62,6 +62,8 @@ pub struct State {
     /// Such as "create jam". Updates are left out unless `notes_updates`.
     pub writes: Vec<String>,
     pub notes_updates: bool,
+    /// The reasons that `on_write_failure` got.
+    pub failed_writes: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -100,11 +102,15 @@ impl Shelf {
     }
 
     pub fn hooks(&self) -> External<Jars> {
-        External::new(Jars).grace(GRACE).poll(POLL).recheck(POLL / 2)
+        // Each poll is one more point for the explorer's faults.
+        let poll = if self.process.is_some() { GRACE } else { POLL };
+        External::new(Jars(self.clone())).grace(GRACE).poll(poll).recheck(poll / 2)
     }
 
     pub fn controller(&self, client: Client) -> Controller<Jar> {
-        Jar::controller(client, self.hooks().connect(self.clone())).backoff(POLL / 10, POLL)
+        // Other tests have jars of the same name, in their own namespaces.
+        let hooks = self.hooks().rivals_in(["default"]).connect(self.clone());
+        Jar::controller(client, hooks).backoff(POLL / 10, POLL)
     }
 
     pub fn start(&self, world: &World) -> Running {
@@ -143,7 +149,7 @@ impl Connect<Jar> for Shelf {
     }
 }
 
-pub struct Jars;
+pub struct Jars(Shelf);
 
 type Ctx<'a> = Connected<'a, Jar, Shelf>;
 
@@ -223,6 +229,10 @@ impl ExternalResource<Jar, Ctx<'_>> for Jars {
             text if text.contains("away") => Failure::from(format!("{text}!")).reason("Away"),
             _ => failure,
         }
+    }
+
+    fn on_write_failure(&self, _: &Jar, failure: &Failure) {
+        self.0.state().failed_writes.push(failure.shown_reason().into());
     }
 
     fn external_name(&self, jar: &Jar) -> Option<String> {
