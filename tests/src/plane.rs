@@ -80,6 +80,16 @@ impl PrivatePlane {
         succeeded(self.script("restart").output().await.unwrap());
     }
 
+    /// Copies etcd's data.
+    pub async fn snapshot(&self) {
+        succeeded(self.script("snapshot").output().await.unwrap());
+    }
+
+    /// Stops the API server and etcd, and returns once both are ready again with the data of the snapshot.
+    pub async fn restore(&self) {
+        succeeded(self.script("restore").output().await.unwrap());
+    }
+
     fn script(&self, verb: &str) -> Command {
         let mut command = Command::new(SCRIPT);
         command.arg(verb).arg(&self.dir);

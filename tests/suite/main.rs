@@ -11,3 +11,4 @@ mod external;
 mod operator;
 mod pass;
 mod table;
+mod troubles;

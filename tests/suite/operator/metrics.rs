@@ -183,3 +183,35 @@ async fn a_port_that_is_taken_ends_the_run() {
     let error = start(&world, Metrics::new(address)).await.ended().await.unwrap_err();
     assert!(error.contains(&format!("cannot serve metrics on {address}")), "{error}");
 }
+
+#[tokio::test]
+async fn a_kind_that_fails_and_a_pass_that_is_cancelled_show_as_that() {
+    let world = World::embedded().await;
+    let crew = Crew::new(world.clone()).await;
+    let a = crew.start_with("a", Faults::new(), |it| {
+        it.leader_election(crew.election("a", 1)).metrics(on_a_free_port())
+    });
+    let address = address(&world, 0).await;
+    let synced = |value| {
+        format!(
+            r#"genreconciler_watch_synced{{kind="tallies.operator.example.com",watched_namespace="test"}} {value}"#
+        )
+    };
+    crew.create("t", true).await;
+    crew.gate.reached(1).await;
+    shows(address, &[&synced(1)]).await;
+
+    let theirs = serde_json::json!({"spec": {"holderIdentity": "rival", "leaseDurationSeconds": 3600}});
+    let successes = r#"controller_runtime_reconcile_total{controller="tally",result="success"}"#;
+    let count = |text: String| text.lines().find(|line| line.starts_with(successes)).map(String::from);
+    let before = count(shows(address, &[]).await);
+    world.patch::<k8s_openapi::api::coordination::v1::Lease>("tally", theirs).await;
+    let after = shows(address, &[r#"genreconciler_cancelled_passes_total{controller="tally"} 1"#]).await;
+    assert!(before.is_some() && count(after) == before);
+
+    a.faults.on(Requests::all()).fail(401);
+    a.faults.watches(Requests::all()).cut();
+    shows(address, &[&synced(0)]).await;
+    let (code, body) = get(address, "/readyz").await;
+    assert!(code == 503 && body.contains("tallies"), "{code} {body}");
+}

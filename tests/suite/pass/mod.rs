@@ -8,7 +8,7 @@ mod cost;
 mod deletion;
 mod events;
 mod failures;
-mod fixtures;
+pub(crate) mod fixtures;
 mod keys;
 mod piecemeal;
 mod releasing;
