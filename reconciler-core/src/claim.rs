@@ -105,7 +105,7 @@ impl Claim {
         })
     }
 
-    fn is_named_on(&self, object: &RawObject) -> bool {
+    pub(crate) fn is_named_on(&self, object: &RawObject) -> bool {
         object.finalizers().any(|name| self.is_ours(&name))
     }
 

@@ -9,6 +9,7 @@ use crate::{
     claim::Claim,
     clock::Clock,
     definition::StatusWrites,
+    protection::Protections,
     source::Source,
 };
 
@@ -25,6 +26,7 @@ pub(crate) struct Env {
     pub(crate) recorder: Option<Recorder>,
     /// Indexed by `SourceId`.
     pub(crate) declared: Vec<Declared>,
+    pub(crate) protections: Protections,
     pub(crate) reported: Mutex<BTreeSet<String>>,
 }
 

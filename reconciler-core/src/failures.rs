@@ -1,6 +1,6 @@
 //! The failures that the library makes itself.
 
-use std::error::Error;
+use std::{any::Any, error::Error};
 
 use crate::{
     api::{Object, RawObject},
@@ -31,4 +31,15 @@ pub(crate) fn misuse(message: impl Into<String>) -> Failure {
 /// The failure is permanent, because a pass follows when the object changes.
 pub(crate) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
     object.decode().map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("panicked: {0}")]
+pub(crate) struct Panicked(String);
+
+impl Panicked {
+    pub(crate) fn new(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+        Self(text.unwrap_or("no message").to_owned())
+    }
 }

@@ -20,6 +20,7 @@ mod kind;
 mod operator;
 mod outcome;
 mod pass;
+mod protection;
 mod source;
 mod status;
 #[cfg(feature = "testing")]
@@ -42,6 +43,7 @@ pub use outcome::{Failure, Outcome};
 /// The version of `prometheus-client` whose registry [`Metrics::registry`] takes.
 #[cfg(feature = "metrics")]
 pub use prometheus_client;
+pub use protection::Reference;
 pub use reconciler_derive::GenReconciler;
 
 /// What nearly every operator names.

@@ -15,6 +15,7 @@ use crate::{
     backoff::Backoff,
     definition::Definition,
     pass::{AnyHooks, Behaviour},
+    protection::{Protection, Reference},
     source::{Namespaces, Scope},
 };
 
@@ -35,11 +36,12 @@ impl<K: Object> Controller<K> {
         let kind = Kind::of::<K>();
         let settings = Settings {
             client,
-            agent: format!("{}-controller", kind.name().to_lowercase()),
+            agent: Settings::default_agent(&kind),
             field_manager: None,
             scope: Scope::all(kind),
             namespaces: Namespaces::All,
             declarations: Vec::new(),
+            protections: Vec::new(),
             triggers: Vec::new(),
             workers: 2,
             resync: Duration::from_secs(10 * 60 * 60),
@@ -171,6 +173,23 @@ impl<K: Object> Controller<K> {
     pub fn reads<T: Object>(mut self, watch: Watch<T>) -> Self {
         self.settings.declarations.push(watch.read());
         self
+    }
+
+    /// As [`reads`](Self::reads), and the objects that `names` gives cannot be deleted before the one that names them.
+    ///
+    /// Each gets a finalizer before the hook runs. That is released once no object names it which is live or still
+    /// has to be finalized. So credentials outlive the deletion of their namespace for as long as `finalize_kind`
+    /// needs them. `names` gives names in the object's namespace, or [`ObjectKey`]s, and must not block.
+    ///
+    /// A target that does not exist is no failure, and is protected when it appears. One that is already being
+    /// deleted fails the pass with the reason `ProtectionFailed`.
+    pub fn protects<T: Object, Names: IntoIterator<Item: Reference>>(
+        mut self,
+        watch: Watch<T>,
+        names: impl Fn(&K) -> Names + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.protections.push(Protection::new::<K, T, _>(self.settings.declarations.len(), names));
+        self.reads(watch)
     }
 
     /// As [`reads`](Self::reads), and a change also wakes the keys that `map` gives for the object's old

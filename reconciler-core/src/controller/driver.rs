@@ -99,12 +99,9 @@ impl Driver {
 
     fn listen(&mut self) -> Arc<Inbox> {
         let (inbox, env) = (Arc::<Inbox>::default(), self.controller.env.clone());
-        for (source, id) in env.sources().zip([None].into_iter().chain((0..).map(Some))) {
-            let inbox = Arc::downgrade(&inbox);
-            source.listen(Arc::new(move |reach, notice| {
-                // It is gone once the controller has stopped.
-                inbox.upgrade().iter().for_each(|inbox| inbox.put(id, reach, notice));
-            }));
+        inbox.listen_to(&env.primary, None);
+        for (id, declared) in env.declared.iter().enumerate() {
+            inbox.listen_to(&declared.source, Some(id));
         }
         self.route(Letter::of_positions(&env.primary));
         inbox

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     mem,
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
@@ -63,7 +64,16 @@ enum Topic {
 }
 
 impl Inbox {
-    pub(super) fn put(&self, source: Option<SourceId>, reach: &Reach, notice: &Notice) {
+    /// `id` is how its letters name `source`.
+    pub(super) fn listen_to(self: &Arc<Self>, source: &Source, id: Option<SourceId>) {
+        let inbox = Arc::downgrade(self);
+        // It is gone once the controller has stopped.
+        source.listen(Arc::new(move |reach, notice| {
+            inbox.upgrade().iter().for_each(|it| it.put(id, reach, notice))
+        }));
+    }
+
+    fn put(&self, source: Option<SourceId>, reach: &Reach, notice: &Notice) {
         let letter = Letter { source, reach: reach.clone(), notice: notice.clone(), is_folded: false };
         self.letters.lock().put(letter);
         self.arrived.notify_one();

@@ -11,6 +11,7 @@ mod machine;
 mod meter;
 mod needs;
 mod plan;
+mod releaser;
 mod route;
 mod settings;
 mod under_kube;
@@ -24,4 +25,5 @@ pub(crate) use self::{
     meter::{Meter, PassResult},
     needs::{Access, Needs},
     plan::{Assembled, Plan},
+    releaser::release_targets,
 };

@@ -16,6 +16,8 @@ pub(crate) struct Needs {
     pub(crate) owned: Vec<Access>,
     /// Listed and watched.
     pub(crate) read: Vec<Access>,
+    /// Those of `read` that are also read from the server, and patched.
+    pub(crate) protected: Vec<Access>,
 }
 
 #[derive(Clone, Debug)]

@@ -50,6 +50,7 @@ impl Plan {
             let declarations = settings.declarations.iter().filter(move |it| it.owned == owned);
             declarations.map(|it| access(&it.scope, settings.namespaces_of(it)))
         };
+        let protected = settings.protections.iter().map(|it| &settings.declarations[it.source]);
         Needs {
             primary: access(&settings.scope, &settings.namespaces),
             crd: settings.crd,
@@ -59,6 +60,7 @@ impl Plan {
             records_events: settings.events,
             owned: declared(true).collect(),
             read: declared(false).collect(),
+            protected: protected.map(|it| access(&it.scope, settings.namespaces_of(it))).collect(),
         }
     }
 
@@ -110,6 +112,7 @@ impl Plan {
             clock,
             recorder: settings.events.then(recorder),
             declared: declared.collect(),
+            protections: settings.protections(),
             reported: Default::default(),
         });
         Ok(Assembled { settings, pass: (self.make_pass)(env.clone()), env, dice: dice.clone() })

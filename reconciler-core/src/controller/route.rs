@@ -15,7 +15,8 @@ use super::{
 use crate::{
     api::{DecodeError, Kind, ObjectKey, RawObject},
     env::{Env, SourceId},
-    pass::{Cause, Causes, Departed, Panicked},
+    failures::Panicked,
+    pass::{Cause, Causes, Departed},
     source::{Change, Notice},
 };
 

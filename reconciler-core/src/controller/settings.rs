@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use kube::Client;
+use md5::{Digest, Md5};
 
 use super::watch::Declaration;
 use crate::{
-    api::{ObjectKey, names},
+    api::{Kind, ObjectKey, names},
     backoff::Backoff,
     claim::{Claim, Class},
     definition::{CrdRecipe, FinalizerName, StatusWrites},
+    protection::{Protection, Protections},
     source::{Namespaces, Scope},
 };
 
@@ -25,6 +27,7 @@ pub(crate) struct Settings {
     pub(crate) scope: Scope,
     pub(super) namespaces: Namespaces,
     pub(crate) declarations: Vec<Declaration>,
+    pub(super) protections: Vec<Protection>,
     pub(super) triggers: Vec<BoxStream<'static, Trigger>>,
     pub(crate) workers: usize,
     pub(super) resync: Duration,
@@ -53,6 +56,23 @@ impl Settings {
 
     pub(super) fn field_manager(&self) -> &str {
         self.field_manager.as_ref().unwrap_or(&self.agent)
+    }
+
+    pub(super) fn default_agent(kind: &Kind) -> String {
+        format!("{}-controller", kind.name().to_lowercase())
+    }
+
+    /// The finalizer's name is a stored format. Controllers that share a kind must not release each other's targets.
+    pub(super) fn protections(&self) -> Protections {
+        let kind = &self.scope.kind;
+        let mut finalizer = format!("{kind}/protection");
+        if self.agent != Self::default_agent(kind) || self.finalizer_override.is_some() {
+            let digest = Md5::digest(
+                [&self.agent, "\n", self.finalizer_override.as_deref().unwrap_or_default()].concat(),
+            );
+            finalizer = format!("{finalizer}-{:08x}", u128::from_be_bytes(digest.into()) >> 96);
+        }
+        Protections { finalizer, all: self.protections.clone() }
     }
 
     pub(super) fn claim(&self) -> Claim {
@@ -108,6 +128,11 @@ impl Settings {
                 "a finalizer on a built-in kind needs a domain, as in \"example.com/cleanup\"",
             )?;
         }
+        let Protections { finalizer, all } = self.protections();
+        require(
+            all.is_empty() || self.claim().finalizer != Some(finalizer),
+            "the finalizer has the name that `.protects(..)` uses: choose another",
+        )?;
         self.scope.check(&self.namespaces)?;
         self.declarations
             .iter()

@@ -109,6 +109,10 @@ impl Operator {
     ///
     /// Versions that only the installed CRD has are kept, and so is its conversion webhook unless ours
     /// names one. The storage version does not move back from a newer version that ours lacks.
+    ///
+    /// A CRD under which stored values would be lost or misread is not installed: the run ends with
+    /// [`Error::CrdLosesData`], which names the fields and what to do. Fields that only a newer release knows stay
+    /// in the schema.
     pub fn install_crds(mut self) -> Self {
         self.crds.install = true;
         self

@@ -96,6 +96,9 @@ impl Permissions {
         for owned in needs.owned.iter().flat_map(Target::of) {
             self.allow(owned, &["create", "delete", "get", "list", "patch", "watch"]);
         }
+        for protected in needs.protected.iter().flat_map(Target::of) {
+            self.allow(protected, &["get", "patch"]);
+        }
         for read in needs.read.iter().flat_map(Target::of) {
             self.allow(read, &["list", "watch"]);
         }
@@ -165,6 +168,7 @@ mod tests {
             records_events: false,
             owned: vec![],
             read: vec![],
+            protected: vec![],
         }
     }
 

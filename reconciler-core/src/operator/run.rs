@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Operator, blueprint::Blueprint, checks, crds, election::Candidate};
 use crate::{
     clock::{Clock, Dice},
-    controller::{Assembled, Driver, Leadership, Meter, Plan},
+    controller::{Assembled, Driver, Leadership, Meter, Plan, release_targets},
     env::Env,
     error::Error,
     outcome::describe,
@@ -189,7 +189,15 @@ async fn drive(
     usable.map_err(|problem| Error::KindUnavailable { controller: agent.clone(), problem })?;
     join_all(Vec::from_iter(env.sources().map(Source::tried))).await;
     tracing::info!(controller = agent, "the caches are filled; starting passes");
-    Driver::new(controller, leadership, meter).run(stopping).await;
+    let mut releaser = JoinSet::new();
+    if !env.protections.all.is_empty() {
+        releaser.spawn(release_targets(env.clone(), leadership.clone()));
+    }
+    select! {
+        biased;
+        () = Driver::new(controller, leadership, meter).run(stopping) => {}
+        Some(Err(error)) = releaser.join_next() => return Err(Error::Crashed(error)),
+    }
     Ok(())
 }
 

@@ -1,23 +1,12 @@
 //! Runs a hook so that nothing it does can take the pass down with it.
 
-use std::{any::Any, panic::AssertUnwindSafe, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
-use crate::{clock::after, outcome::Failure};
-
-#[derive(Debug, thiserror::Error)]
-#[error("panicked: {0}")]
-pub(crate) struct Panicked(String);
-
-impl Panicked {
-    pub(crate) fn new(payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
-        Self(text.unwrap_or("no message").to_owned())
-    }
-}
+use crate::{clock::after, failures::Panicked, outcome::Failure};
 
 /// Turns a panic into a failure.
 // No `async fn`, which would hold `work` twice.

@@ -21,7 +21,6 @@ pub use self::erased::{Finalized, Finalizes, NotFinalized};
 pub(crate) use self::{
     cause::{Cause, Causes},
     erased::{AnyHooks, erase},
-    guard::Panicked,
     memory::{Debt, Departed, Memory},
     report::Report,
 };

@@ -5,9 +5,9 @@ use std::time::Duration;
 use kube::core::Status;
 use tokio::task::JoinError;
 
-use super::guard::Panicked;
 use crate::{
     api::{Version, retry_after},
+    failures::Panicked,
     outcome::{Failure, Outcome, Retry},
     source::Echo,
 };

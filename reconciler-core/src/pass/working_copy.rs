@@ -10,14 +10,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     Job, Pass, decide,
-    guard::{Panicked, guarded},
+    guard::guarded,
     memory::{Carryover, Deletion},
     report::Report,
 };
 use crate::{
     api::{EventType, Object, RawObject},
     context::Context,
+    failures::Panicked,
     outcome::{Failure, Outcome},
+    protection::protect,
     source::{Echo, Effect},
     status::Refusal,
     writer::{MAX_ATTEMPTS, WriteError, Writer},
@@ -31,6 +33,8 @@ pub(super) struct WorkingCopy<'a, K> {
     object: K,
     /// Why the server will not take the status.
     refused: Option<Failure>,
+    /// Of the writes to protected targets.
+    echoes: Vec<Echo>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +62,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
                 }
             }
         }
-        Ok(Self { pass, job, carried, ctx, object, refused: None })
+        Ok(Self { pass, job, carried, ctx, object, refused: None, echoes: Vec::new() })
     }
 
     pub(super) fn writer(&mut self) -> &mut Writer {
@@ -77,7 +81,10 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         let generation = self.object.meta().generation;
         self.ctx.status.begin(&mut self.object);
         let outcome = match prepared {
-            Ok(()) => self.call(Hook::Reconcile).await,
+            Ok(()) => match self.protect_targets().await {
+                Ok(()) => self.call(Hook::Reconcile).await,
+                Err(failure) => Err(failure),
+            },
             Err(error) => Err(error.of_finalizers()).inspect_err(|failure| self.tell_hooks(failure)),
         };
         self.ctx.status.observed(&mut self.object, generation);
@@ -89,6 +96,10 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
     pub(super) async fn call_finalize(&mut self) -> Result<Outcome, Failure> {
         if self.carried.is_finalized() {
             return Ok(Outcome::Done);
+        }
+        // The hook may well do without the target, so this must not block the deletion.
+        if let Err(failure) = self.protect_targets().await {
+            tracing::warn!(cause = failure.to_string(), "finalizing without protection");
         }
         let outcome = self.call(Hook::Finalize).await;
         if matches!(outcome, Ok(Outcome::Done)) {
@@ -201,13 +212,22 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
             .map(|version| Echo { uid: stored.uid.clone(), effect: Effect::Stored(version.clone()) });
         let report = Report {
             seen: Some(stored.version.clone()),
-            echoes: own.chain(children.echoes).collect(),
+            echoes: own.chain(children.echoes).chain(self.echoes).collect(),
             ..Report::default()
         };
         if writer.is_gone() {
             return report;
         }
         Report { outcome, write, overtaken: writer.is_overtaken() && !self.carried.is_finalized(), ..report }
+    }
+
+    async fn protect_targets(&mut self) -> Result<(), Failure> {
+        let env = &self.pass.env;
+        if env.protections.all.is_empty() || self.writer().is_gone() {
+            return Ok(());
+        }
+        let holder = self.writer().stored().clone();
+        Box::pin(protect(&env.protections, |id| &env.declared[id].source, &holder, &mut self.echoes)).await
     }
 
     async fn call(&mut self, hook: Hook) -> Result<Outcome, Failure> {

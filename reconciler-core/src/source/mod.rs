@@ -38,8 +38,8 @@ pub(crate) struct Source {
     /// `None` under someone else's controller, where every read goes to the server.
     watches: Option<Watches>,
     shares: RwLock<BTreeMap<Reach, Share>>,
-    /// The caches refer to it weakly, so that they forget it with the source.
-    listener: Mutex<Option<Arc<Listener>>>,
+    /// The caches refer to these weakly, so that they forget them with the source.
+    listeners: Mutex<Vec<Arc<Listener>>>,
     readers: Mutex<Readers>,
 }
 
@@ -50,8 +50,8 @@ impl Source {
         namespaces: &Namespaces,
         watches: Option<Watches>,
     ) -> Self {
-        let (shares, listener, readers) = Default::default();
-        let source = Self { endpoint, scope, watches, shares, listener, readers };
+        let (shares, listeners, readers) = Default::default();
+        let source = Self { endpoint, scope, watches, shares, listeners, readers };
         source.set_namespaces(namespaces);
         source
     }
@@ -63,20 +63,18 @@ impl Source {
     /// Starts the watches that are missing, and ends those that no other source shares.
     pub(crate) fn set_namespaces(&self, namespaces: &Namespaces) {
         let Some(watches) = &self.watches else { return };
-        let listener = self.listener.lock();
+        let listeners = self.listeners.lock();
         let mut shares = self.shares.write();
         let wanted = namespaces.reaches(self.kind());
         shares.retain(|reach, share| {
             let stays = wanted.contains(reach);
-            if let Some(listener) = listener.as_ref().filter(|_| !stays) {
-                share.unsubscribe(listener);
-            }
+            listeners.iter().filter(|_| !stays).for_each(|listener| share.unsubscribe(listener));
             stays
         });
         for reach in wanted {
             shares.entry(reach).or_insert_with_key(|reach| {
                 let share = watches.share(&self.scope, reach);
-                listener.iter().for_each(|listener| share.subscribe(listener));
+                listeners.iter().for_each(|listener| share.subscribe(listener));
                 share
             });
         }
@@ -84,9 +82,9 @@ impl Source {
 
     /// `listener` hears of all that happens from now on, also in namespaces that come later. It must not block.
     pub(crate) fn listen(&self, listener: Arc<Listener>) {
-        let mut place = self.listener.lock();
+        let mut listeners = self.listeners.lock();
         self.shares.read().values().for_each(|share| share.subscribe(&listener));
-        *place = Some(listener);
+        listeners.push(listener);
     }
 
     pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {

@@ -9,6 +9,7 @@ use super::{
     Source,
     health::Health,
     store::{Lookup, Store},
+    wire,
 };
 use crate::api::{ObjectKey, RawObject, Reply, code_of};
 
@@ -37,6 +38,19 @@ impl Source {
             None => store.answered_absent(key, before.as_ref()),
         });
         Ok(object)
+    }
+
+    /// Shows `visit` every object in `namespace`, or in all of ours: from the server, and whatever the selectors.
+    pub(crate) async fn scan(
+        &self,
+        namespace: Option<&str>,
+        mut visit: impl FnMut(&RawObject),
+    ) -> kube::Result<()> {
+        for cache in self.caches().iter().filter(|cache| namespace.is_none() || cache.reach.covers(namespace))
+        {
+            wire::scan(&self.endpoint, namespace.or(cache.reach.namespace()), &mut visit).await?;
+        }
+        Ok(())
     }
 
     /// The current state of `known`, or `None` if it is gone. A successor of the same name is left for

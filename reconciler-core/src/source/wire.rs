@@ -17,7 +17,7 @@ use super::{
     health::Health,
     store::Change,
 };
-use crate::api::{Compact, RawObject, Version, code_of, open, within};
+use crate::api::{Compact, Endpoint, RawObject, Request, Version, code_of, open, within};
 
 const PAGE_SIZE: u32 = 500;
 /// A little over the server's own limit for a request.
@@ -69,6 +69,39 @@ enum EventType {
     Deleted,
     Bookmark,
     Error,
+}
+
+async fn read_page(client: &Client, request: Request, body: &mut Vec<u8>) -> kube::Result<Page> {
+    body.clear();
+    within(PAGE_DEADLINE, async {
+        let mut chunks = open(client, request).await?.into_body().into_data_stream();
+        while let Some(chunk) = chunks.try_next().await? {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(())
+    })
+    .await?;
+    serde_json::from_slice(body).map_err(kube::Error::SerdeError)
+}
+
+/// Shows `visit` every object of a kind in `namespace`, or in all, as the server has it now.
+pub(super) async fn scan(
+    endpoint: &Endpoint,
+    namespace: Option<&str>,
+    visit: &mut impl FnMut(&RawObject),
+) -> kube::Result<()> {
+    let (mut params, mut body) = (ListParams::default().limit(PAGE_SIZE), Vec::new());
+    loop {
+        let page =
+            read_page(&endpoint.client, endpoint.kind.requests(namespace).list(&params), &mut body).await?;
+        for item in page.items.into_iter().flatten() {
+            visit(&RawObject::new(item).map_err(kube::Error::SerdeError)?);
+        }
+        if page.metadata.next_page.is_empty() {
+            return Ok(());
+        }
+        params.continue_token = Some(page.metadata.next_page);
+    }
 }
 
 impl Cache {
@@ -130,19 +163,7 @@ impl Cache {
     ) -> kube::Result<Page> {
         let requests = self.requests();
         let request = if metadata_only { requests.list_metadata(params) } else { requests.list(params) };
-        body.clear();
-        within(
-            PAGE_DEADLINE,
-            self.minding_delay(async {
-                let mut chunks = open(client, request).await?.into_body().into_data_stream();
-                while let Some(chunk) = chunks.try_next().await? {
-                    body.extend_from_slice(&chunk);
-                }
-                Ok(())
-            }),
-        )
-        .await?;
-        serde_json::from_slice(body).map_err(kube::Error::SerdeError)
+        self.minding_delay(read_page(client, request, body)).await
     }
 
     /// Fails the cache's reads while others would have to wait too long for `page`.

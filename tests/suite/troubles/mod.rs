@@ -4,6 +4,7 @@
 mod busy;
 mod fairness;
 mod leases;
+mod protection;
 mod refusals;
 mod slips;
 mod watches;

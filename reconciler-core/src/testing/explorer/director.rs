@@ -18,7 +18,7 @@ use super::{
     subject::{Address, Subject},
     timeline::{Timeline, brief},
 };
-use crate::{Error, outcome::describe, pass::Panicked, testing::Cluster};
+use crate::{error::Error, failures::Panicked, outcome::describe, testing::Cluster};
 
 /// From the Unix epoch to 2025-01-01, as on the embedded cluster.
 const START: SignedDuration = SignedDuration::from_secs(1_735_689_600);

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::{
     api::{Kind, Object},
-    pass::Panicked,
+    failures::Panicked,
     testing::Cluster,
 };
 

@@ -1,0 +1,78 @@
+//! Which targets are held, by a set of objects that changes.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry::Occupied};
+
+use super::{Protections, Target};
+use crate::{
+    api::{ObjectKey, RawObject},
+    claim::Claim,
+    outcome::Failure,
+};
+
+pub(crate) struct Holders<'a> {
+    protections: &'a Protections,
+    claim: &'a Claim,
+    holdings: BTreeMap<ObjectKey, BTreeSet<Target>>,
+    counts: BTreeMap<Target, usize>,
+    /// Nobody can tell what these name, so they hold all that they could.
+    unreadable: BTreeMap<ObjectKey, Failure>,
+}
+
+/// What an object no longer holds.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Freed {
+    These(BTreeSet<Target>),
+    Anything,
+}
+
+impl<'a> Holders<'a> {
+    pub(crate) fn new(protections: &'a Protections, claim: &'a Claim) -> Self {
+        let (holdings, counts, unreadable) = Default::default();
+        Self { protections, claim, holdings, counts, unreadable }
+    }
+
+    /// `key` is now `object`, or gone.
+    pub(crate) fn update(&mut self, key: &ObjectKey, object: Option<&RawObject>) -> Freed {
+        let was_unreadable = self.unreadable.remove(key).is_some();
+        let holder = object.filter(|object| !object.deleting || self.claim.is_named_on(object));
+        let now = match holder.map(|holder| self.protections.targets(holder)) {
+            Some(Ok(targets)) => targets,
+            Some(Err(failure)) => {
+                self.unreadable.insert(key.clone(), failure);
+                BTreeSet::new()
+            }
+            None => BTreeSet::new(),
+        };
+        let before = self.holdings.remove(key).unwrap_or_default();
+        for target in now.difference(&before) {
+            *self.counts.entry(target.clone()).or_default() += 1;
+        }
+        let freed = &before - &now;
+        for target in &freed {
+            if let Occupied(mut count) = self.counts.entry(target.clone()) {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    count.remove();
+                }
+            }
+        }
+        if !now.is_empty() {
+            self.holdings.insert(key.clone(), now);
+        }
+        if was_unreadable && !self.unreadable.contains_key(key) {
+            Freed::Anything
+        } else {
+            Freed::These(freed)
+        }
+    }
+
+    pub(crate) fn is_named(&self, target: &Target) -> bool {
+        self.counts.contains_key(target)
+    }
+
+    /// An object that may name `target`, and why that cannot be told.
+    pub(crate) fn doubt_about(&self, target: &Target) -> Option<(&ObjectKey, &Failure)> {
+        let home = self.protections.home_of(target);
+        self.unreadable.iter().find(|(key, _)| home.is_none() || key.namespace() == home)
+    }
+}

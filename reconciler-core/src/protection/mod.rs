@@ -1,0 +1,126 @@
+//! Keeps what an object names from being deleted before it, by a finalizer on that target.
+//!
+//! Nothing is stored per holder. Who holds a target follows from the objects themselves, so any replica can judge.
+
+mod holders;
+mod writes;
+
+use std::{
+    collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+pub(crate) use self::{
+    holders::{Freed, Holders},
+    writes::{protect, release},
+};
+use crate::{
+    api::{Kind, Object, ObjectKey, RawObject},
+    failures::{Panicked, decode},
+    outcome::Failure,
+};
+
+/// How an object names another: a name, which is in its own namespace, or an [`ObjectKey`].
+pub trait Reference: sealed::Reference {}
+
+impl<T: sealed::Reference> Reference for T {}
+
+mod sealed {
+    use crate::api::ObjectKey;
+
+    pub trait Reference {
+        /// It cannot lead out of the holder's namespace.
+        const IS_LOCAL: bool = true;
+
+        fn into_key(self, namespace: Option<&str>) -> ObjectKey;
+    }
+
+    impl Reference for String {
+        fn into_key(self, namespace: Option<&str>) -> ObjectKey {
+            ObjectKey::new(namespace, &self)
+        }
+    }
+
+    impl Reference for &str {
+        fn into_key(self, namespace: Option<&str>) -> ObjectKey {
+            ObjectKey::new(namespace, self)
+        }
+    }
+
+    impl Reference for ObjectKey {
+        const IS_LOCAL: bool = false;
+
+        fn into_key(self, _: Option<&str>) -> Self {
+            self
+        }
+    }
+}
+
+type Names = dyn Fn(&RawObject) -> Result<Vec<ObjectKey>, Failure> + Send + Sync;
+
+/// One call of `protects`.
+#[derive(Clone)]
+pub(crate) struct Protection {
+    /// The position of its declaration.
+    pub(crate) source: usize,
+    kind: Kind,
+    names: Arc<Names>,
+    /// A target's holders are all in its namespace.
+    is_local: bool,
+}
+
+/// An object that may be protected: its kind as `<plural>.<group>`, and its key.
+pub(crate) type Target = (String, ObjectKey);
+
+impl Protection {
+    pub(crate) fn new<K: Object, T: Object, Names: IntoIterator<Item: Reference>>(
+        source: usize,
+        names: impl Fn(&K) -> Names + Send + Sync + 'static,
+    ) -> Self {
+        use sealed::Reference as _;
+        let kind = Kind::of::<T>();
+        let namespaced = kind.namespaced;
+        let names = move |holder: &RawObject| {
+            let namespace = holder.key.namespace().filter(|_| namespaced);
+            let keys = names(&decode(holder)?).into_iter().map(|name| name.into_key(namespace));
+            Ok(keys.filter(|key| !key.name().is_empty()).collect())
+        };
+        Self { source, kind, names: Arc::new(names), is_local: namespaced && Names::Item::IS_LOCAL }
+    }
+
+    /// Fails if `holder` does not fit its type, or the user's function panics.
+    fn keys(&self, holder: &RawObject) -> Result<Vec<ObjectKey>, Failure> {
+        catch_unwind(AssertUnwindSafe(|| (self.names)(holder)))
+            .unwrap_or_else(|payload| Err(Failure::from(Panicked::new(&*payload)).reason("Panicked")))
+    }
+}
+
+/// All that one controller protects.
+#[derive(Clone, Default)]
+pub(crate) struct Protections {
+    /// The finalizer that targets get.
+    pub(crate) finalizer: String,
+    pub(crate) all: Vec<Protection>,
+}
+
+impl Protections {
+    /// The only namespace in which `target` can have holders, if there is such a one.
+    pub(crate) fn home_of<'a>(&self, (kind, key): &'a Target) -> Option<&'a str> {
+        let mut of_kind = self.all.iter().filter(|protection| protection.kind.to_string() == *kind);
+        key.namespace().filter(|_| of_kind.all(|protection| protection.is_local))
+    }
+
+    pub(crate) fn is_on(&self, target: &RawObject) -> bool {
+        target.finalizers().any(|name| name == self.finalizer)
+    }
+
+    fn targets(&self, holder: &RawObject) -> Result<BTreeSet<Target>, Failure> {
+        let mut targets = BTreeSet::new();
+        for protection in &self.all {
+            targets
+                .extend(protection.keys(holder)?.into_iter().map(|key| (protection.kind.to_string(), key)));
+        }
+        Ok(targets)
+    }
+}
