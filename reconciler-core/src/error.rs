@@ -1,6 +1,6 @@
 //! Why an operator cannot start or go on.
 
-use crate::Failure;
+use crate::outcome::Failure;
 
 /// Why an operator cannot start or go on. What goes wrong with one object is retried instead, unless the
 /// retries are [left to kube's controller](crate::Controller::reconciler).

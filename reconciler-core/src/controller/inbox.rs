@@ -69,7 +69,7 @@ impl Inbox {
         let inbox = Arc::downgrade(self);
         // It is gone once the controller has stopped.
         source.listen(Arc::new(move |reach, notice| {
-            inbox.upgrade().iter().for_each(|it| it.put(id, reach, notice))
+            inbox.upgrade().iter().for_each(|it| it.put(id, reach, notice));
         }));
     }
 

@@ -78,7 +78,7 @@ impl<'a> Releaser<'a> {
         let current = Some(&*change.object).filter(|_| !change.deleted);
         match letter.source {
             Some(id) => {
-                current.into_iter().for_each(|it| self.suspect_object(&self.env.declared[id].source, it))
+                current.into_iter().for_each(|it| self.suspect_object(&self.env.declared[id].source, it));
             }
             None => match self.holders.update(&change.object.key, current) {
                 Freed::These(targets) => targets.into_iter().for_each(|target| self.suspect(target)),

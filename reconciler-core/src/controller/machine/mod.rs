@@ -142,7 +142,12 @@ impl Machine {
                 }
             }
             Event::Ended(key, memory, report) => self.update(key, |machine, key, record| {
+                // No later leader finds an object that is gone, so this replica must come back to it.
+                let is_owed = report.is_none() && !memory.departed.is_empty();
                 machine.end(key, record, memory, report.unwrap_or_default(), now);
+                if is_owed {
+                    machine.want(key, record, Cause::Deletion.into(), now);
+                }
             }),
         }
     }

@@ -310,3 +310,15 @@ fn a_pass_has_all_its_causes_and_no_timer_that_was_not_due() {
     let Some(Action::Start { causes, .. }) = sim.machine.poll(sim.now) else { panic!("no pass") };
     assert_eq!(causes.to_string(), "spec,child");
 }
+
+#[test]
+fn a_cancelled_pass_comes_back_to_an_object_that_is_gone() {
+    let mut sim = Sim::new();
+    let last_seen = RawObject::sample("0", "gone", "1");
+    sim.tell(Event::Departed(Departed { last_seen, witnessed: true, led: true }));
+    for _ in 0..2 {
+        let Some(Action::Start { key, memory, .. }) = sim.machine.poll(sim.now) else { panic!("no pass") };
+        assert_eq!(memory.departed.len(), 1);
+        sim.tell(Event::Ended(key, memory, None));
+    }
+}
