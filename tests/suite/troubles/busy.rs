@@ -120,7 +120,7 @@ async fn a_guard_notices_what_its_write_rests_on(world: World) {
     let guarded = |writes: Requests| writes.matching(|write| write.json().is_array());
     let meddled = [
         just_before(&world, guarded(finalizer_writes()), |world| async move {
-            set_finalizers(&world, &[THEIRS]).await
+            set_finalizers(&world, &[THEIRS]).await;
         }),
         just_before(&world, guarded(status_writes()), |world| async move {
             world
