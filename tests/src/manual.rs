@@ -10,6 +10,7 @@ pages! {
     children: "children.md",
     cluster: "cluster.md",
     conditions: "conditions.md",
+    controller: "controller.md",
     data: "data.md",
     derive: "derive.md",
     embedded_cluster: "embedded-cluster.md",
