@@ -9,6 +9,8 @@ use crate::{
     claim::Claim,
     clock::Clock,
     definition::StatusWrites,
+    failures::misuse,
+    outcome::Failure,
     protection::Protections,
     source::Source,
 };
@@ -26,6 +28,7 @@ pub(crate) struct Env {
     pub(crate) recorder: Option<Recorder>,
     /// Indexed by `SourceId`.
     pub(crate) declared: Vec<Declared>,
+    pub(crate) former_managers: Vec<String>,
     pub(crate) protections: Protections,
     pub(crate) reported: Mutex<BTreeSet<String>>,
 }
@@ -37,7 +40,24 @@ pub(crate) type SourceId = usize;
 pub(crate) struct Declared {
     pub(crate) source: Source,
     pub(crate) owned: bool,
+    pub(crate) tie: Tie,
     pub(crate) adopts: bool,
+    pub(crate) recreates: bool,
+}
+
+/// How the objects of an owned kind belong to those that write them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tie {
+    Controlled,
+    Shared,
+    Unowned,
+}
+
+/// What a hook wants to do with a kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Use {
+    Read,
+    Own,
 }
 
 impl Env {
@@ -48,6 +68,36 @@ impl Env {
     /// The reconciled kind, then the declared ones.
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
         std::iter::once(&self.primary).chain(self.declared.iter().map(|declared| &declared.source))
+    }
+
+    /// The declarations of `kind` that reach into `namespace`; at least one.
+    pub(crate) fn declarations(
+        &self,
+        kind: &Kind,
+        wanted: Use,
+        namespace: Option<&str>,
+    ) -> Result<Vec<(SourceId, &Declared)>, Failure> {
+        let of_kind = |it: &Declared| it.source.kind() == kind && (it.owned || wanted == Use::Read);
+        let reaches = |it: &Declared| namespace.is_none() || it.source.covers(namespace);
+        let sources = &self.declared;
+        let declared: Vec<_> = sources.iter().enumerate().filter(|(_, s)| of_kind(s) && reaches(s)).collect();
+        if !declared.is_empty() {
+            return Ok(declared);
+        }
+        let name = if kind.metadata_only {
+            format!("PartialObjectMeta<{}>", kind.name())
+        } else {
+            kind.name().into()
+        };
+        let call = if wanted == Use::Own { "owns" } else { "reads" };
+        Err(misuse(match namespace.filter(|_| sources.iter().any(of_kind)) {
+            Some(namespace) => format!(
+                "{name} is not declared in the namespace {namespace:?}: add `.{call}(Watch::<{name}>::new().namespace({namespace:?}))` to the controller"
+            ),
+            None => {
+                format!("{name} is not declared: add `.{call}(Watch::<{name}>::new())` to the controller")
+            }
+        }))
     }
 
     pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: impl Display) {
@@ -66,10 +116,15 @@ impl Env {
         }
     }
 
+    /// Whether nothing has been logged about `topic` yet.
+    pub(crate) fn is_first(&self, topic: &str) -> bool {
+        let mut reported = self.reported.lock();
+        reported.len() < MAX_REPORTED && reported.insert(topic.to_owned())
+    }
+
     /// Logs a fault of the set-up, which every object runs into, the first time that it is met.
     pub(crate) fn log_once(&self, message: &str) {
-        let mut reported = self.reported.lock();
-        if reported.len() < MAX_REPORTED && reported.insert(message.to_owned()) {
+        if self.is_first(message) {
             tracing::error!("{message}");
         } else {
             tracing::debug!(again = true, "a known fault of the set-up recurred");

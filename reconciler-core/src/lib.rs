@@ -6,6 +6,7 @@
 
 mod api;
 mod backoff;
+mod children;
 mod claim;
 mod clock;
 mod conditions;
@@ -29,10 +30,11 @@ mod text;
 mod writer;
 
 pub use api::{Object, ObjectKey, add_finalizer, client, client_from, remove_finalizer};
+pub use children::{child_name, content_digest};
 pub use conditions::{
     Condition, ConditionStatus, Conditions, ConditionsMut, HasConditions, Severity, StoredCondition,
 };
-pub use context::{Context, FinalizeKind, ReconcileKind, child_name};
+pub use context::{Context, FinalizeKind, ReconcileKind};
 pub use controller::{Controller, Watch};
 pub use error::Error;
 pub use kind::{GenReconciler, Hooks};

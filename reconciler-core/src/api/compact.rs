@@ -4,7 +4,7 @@ use std::{fmt, ops::Range};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
+    de::{MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -22,13 +22,19 @@ pub(crate) struct Compact {
     tail: Box<str>,
     metadata_end: usize,
     /// In `head`. Empty if there is no such member.
-    finalizers: Range<usize>,
+    finalizers: Range<u32>,
+}
+
+/// An object as it comes from the server, and what was left out of it.
+pub(crate) struct Scanned<'a> {
+    pub(crate) json: Compact,
+    pub(super) managed_fields: Option<&'a RawValue>,
 }
 
 /// The members of an object and of its metadata, unparsed and in order.
 #[derive(Default)]
 struct Members<'a> {
-    metadata: Vec<Member<'a>>,
+    metadata: Metadata<'a>,
     status: Option<&'a str>,
     others: Vec<Member<'a>>,
 }
@@ -56,7 +62,9 @@ impl Compact {
     }
 
     pub(super) fn finalizers(&self) -> Option<&str> {
-        Some(&self.head[self.finalizers.clone()]).filter(|list| !list.is_empty())
+        self.head
+            .get(self.finalizers.start as usize..self.finalizers.end as usize)
+            .filter(|list| !list.is_empty())
     }
 
     pub(super) fn status(&self) -> Option<&str> {
@@ -64,6 +72,7 @@ impl Compact {
     }
 
     fn join(Members { metadata, status, others }: &Members<'_>) -> Self {
+        let metadata = &metadata.members;
         // The sizes are exact, because the cache keeps these very allocations.
         let metadata_size = METADATA.len() + "{}".len() + size(metadata).saturating_sub(",".len());
         let mut head =
@@ -73,7 +82,7 @@ impl Compact {
         for (index, (name, value)) in metadata.iter().enumerate() {
             head.extend([if index == 0 { "" } else { "," }, name, ":", value]);
             if *name == "\"finalizers\"" {
-                finalizers = head.len() - value.len()..head.len();
+                finalizers = (head.len() - value.len()) as u32..head.len() as u32;
             }
         }
         head.push('}');
@@ -92,9 +101,10 @@ fn size(members: &[Member<'_>]) -> usize {
     members.iter().map(|(name, value)| name.len() + value.len() + ",:".len()).sum()
 }
 
-impl<'de> Deserialize<'de> for Compact {
+impl<'de: 'a, 'a> Deserialize<'de> for Scanned<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members::default()).map(|members| Self::join(&members))
+        let members = deserializer.deserialize_map(Members::default())?;
+        Ok(Self { json: Compact::join(&members), managed_fields: members.metadata.managed_fields })
     }
 }
 
@@ -109,7 +119,7 @@ impl<'de> Visitor<'de> for Members<'de> {
         while let Some(name) = map.next_key::<&RawValue>()? {
             match name.get() {
                 "\"metadata\"" => {
-                    self.metadata = map.next_value::<Option<Metadata<'_>>>()?.unwrap_or_default().0;
+                    self.metadata = map.next_value::<Option<Metadata<'_>>>()?.unwrap_or_default();
                 }
                 "\"status\"" => self.status = Some(map.next_value::<&RawValue>()?.get()),
                 name => self.others.push((name, map.next_value::<&RawValue>()?.get())),
@@ -120,12 +130,15 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 #[derive(Default)]
-struct Metadata<'a>(Vec<Member<'a>>);
+struct Metadata<'a> {
+    members: Vec<Member<'a>>,
+    managed_fields: Option<&'a RawValue>,
+}
 
 impl<'de> Deserialize<'de> for Metadata<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Room for every field of `ObjectMeta`.
-        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
+        deserializer.deserialize_map(Self { members: Vec::with_capacity(16), managed_fields: None })
     }
 }
 
@@ -139,8 +152,8 @@ impl<'de> Visitor<'de> for Metadata<'de> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(name) = map.next_key::<&RawValue>()? {
             match name.get() {
-                "\"managedFields\"" => _ = map.next_value::<IgnoredAny>()?,
-                name => self.0.push((name, map.next_value::<&RawValue>()?.get())),
+                "\"managedFields\"" => self.managed_fields = Some(map.next_value()?),
+                name => self.members.push((name, map.next_value::<&RawValue>()?.get())),
             }
         }
         Ok(self)
@@ -152,7 +165,7 @@ mod tests {
     use super::*;
 
     fn compact(sent: &str) -> Compact {
-        serde_json::from_str(sent).unwrap()
+        serde_json::from_str::<Scanned<'_>>(sent).unwrap().json
     }
 
     #[test]

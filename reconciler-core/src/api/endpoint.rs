@@ -11,9 +11,9 @@ use kube::{
     client::Body,
     core::{Status, response::StatusDetails},
 };
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-use super::{Kind, ObjectKey, RawObject};
+use super::{Kind, ObjectKey, RawObject, Scanned};
 use crate::text::cut;
 
 /// kube's client has no read timeout, and retries some refusals for many minutes.
@@ -30,6 +30,8 @@ pub(crate) struct Endpoint {
     pub(crate) client: Client,
     pub(crate) kind: Kind,
     pub(crate) field_manager: String,
+    /// Replies tell who manages the object.
+    pub(crate) keeps_managers: bool,
 }
 
 /// What a patch is sent to.
@@ -43,9 +45,15 @@ pub(crate) struct Reply {
     pub(crate) object: Arc<RawObject>,
     /// The fields that the schema pruned, as the server names them.
     pub(crate) pruned: Vec<String>,
+    /// Only from an endpoint that keeps managers.
+    pub(crate) managed_fields: Option<Box<RawValue>>,
 }
 
 impl Endpoint {
+    pub(crate) fn managed_by(&self, field_manager: &str) -> Self {
+        Self { field_manager: field_manager.into(), ..self.clone() }
+    }
+
     /// `None` only if the server says that this object does not exist.
     pub(crate) async fn get(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
         let (requests, params) = (self.kind.requests(key.namespace()), GetParams::default());
@@ -85,15 +93,24 @@ impl Endpoint {
         }
     }
 
-    pub(crate) async fn apply(&self, key: &ObjectKey, object: &Value) -> kube::Result<Reply> {
-        let params = PatchParams::apply(&self.field_manager).force();
-        self.reply(self.kind.requests(key.namespace()).patch(key.name(), &params, &Patch::Apply(object)))
-            .await
+    pub(crate) async fn apply(&self, key: &ObjectKey, object: &Value, force: bool) -> kube::Result<Reply> {
+        let params = PatchParams { force, ..PatchParams::apply(&self.field_manager) };
+        let request = self.kind.requests(key.namespace()).patch(key.name(), &params, &Patch::Apply(()));
+        self.reply(request.map(|request| request.map(|_| yaml_proof(object).into_bytes()))).await
     }
 
     pub(crate) async fn create(&self, key: &ObjectKey, object: &Value) -> kube::Result<Reply> {
-        let params = PostParams { field_manager: Some(self.field_manager.clone()), ..Default::default() };
-        self.reply(self.kind.requests(key.namespace()).create(&params, object.to_string().into_bytes())).await
+        self.reply(self.create_request(key, object, false)).await
+    }
+
+    /// A dry run, which stores nothing.
+    pub(crate) async fn rehearse_create(&self, key: &ObjectKey, object: &Value) -> kube::Result<()> {
+        self.send(self.create_request(key, object, true)).await.map(drop)
+    }
+
+    fn create_request(&self, key: &ObjectKey, object: &Value, dry_run: bool) -> Request {
+        let params = PostParams { field_manager: Some(self.field_manager.clone()), dry_run };
+        self.kind.requests(key.namespace()).create(&params, object.to_string().into_bytes())
     }
 
     /// Returns the object if it lingers, held by finalizers or a grace period.
@@ -109,7 +126,10 @@ impl Endpoint {
 
     async fn reply(&self, request: Request) -> kube::Result<Reply> {
         let response = self.send(request).await?;
-        let object = RawObject::parse(response.body()).map_err(kube::Error::SerdeError)?.into();
+        let scanned: Scanned<'_> =
+            serde_json::from_slice(response.body()).map_err(kube::Error::SerdeError)?;
+        let managed_fields = scanned.managed_fields.filter(|_| self.keeps_managers).map(RawValue::to_owned);
+        let object = RawObject::new(scanned, self.keeps_managers).map_err(kube::Error::SerdeError)?.into();
         let mut pruned = Vec::new();
         for warning in response.headers().get_all(header::WARNING) {
             let warning = String::from_utf8_lossy(warning.as_bytes());
@@ -118,7 +138,7 @@ impl Endpoint {
                 None => tracing::debug!(?warning, "the API server sent a warning"),
             }
         }
-        Ok(Reply { object, pruned })
+        Ok(Reply { object, pruned, managed_fields })
     }
 
     async fn send(&self, request: Request) -> kube::Result<Response<Bytes>> {
@@ -128,6 +148,21 @@ impl Endpoint {
         })
         .await
     }
+}
+
+/// The server reads the body of an apply as YAML, which refuses some characters that JSON has raw, and folds others.
+fn yaml_proof(object: &Value) -> String {
+    let json = object.to_string();
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                escaped += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 // No `async fn`, which would hold `request` twice. The size of a pass's future shows in its CPU time.

@@ -6,7 +6,15 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use super::{Compact, Object, ObjectKey, Version, tree};
+use super::{
+    Object, ObjectKey, Version,
+    compact::{Compact, Scanned},
+    managers::{Manager, Managers},
+    tree,
+};
+
+/// Begins the key of each annotation by which an owner holds an object that it does not control.
+pub(crate) const HOLD_PREFIX: &str = "genreconciler/held-by-";
 
 /// Compact JSON without `managedFields`, beside the few fields that routing needs.
 ///
@@ -19,6 +27,8 @@ pub(crate) struct RawObject {
     pub(crate) generation: Option<i64>,
     pub(crate) deleting: bool,
     pub(crate) controller: Option<Box<Owner>>,
+    /// Only where a controller owns the kind.
+    managers: Option<Box<Managers>>,
 }
 
 /// An owner reference.
@@ -64,10 +74,11 @@ pub(crate) struct DecodeError {
 
 impl RawObject {
     pub(crate) fn parse(json: impl AsRef<[u8]>) -> serde_json::Result<Self> {
-        Self::new(serde_json::from_slice(json.as_ref())?)
+        Self::new(serde_json::from_slice(json.as_ref())?, false)
     }
 
-    pub(crate) fn new(json: Compact) -> serde_json::Result<Self> {
+    pub(crate) fn new(scanned: Scanned<'_>, keeps_managers: bool) -> serde_json::Result<Self> {
+        let Scanned { json, managed_fields } = scanned;
         let header: Header<'_> = serde_json::from_str(json.metadata())?;
         let mut owners = header.owner_references.into_iter().flatten();
         Ok(Self {
@@ -77,6 +88,7 @@ impl RawObject {
             generation: header.generation,
             deleting: header.deletion_timestamp.is_some(),
             controller: owners.find(|owner| owner.controller == Some(true)).map(Box::new),
+            managers: keeps_managers.then(|| Managers::new(managed_fields).map(Box::new)).transpose()?,
             json,
         })
     }
@@ -149,6 +161,23 @@ impl RawObject {
             annotations: Option<Texts>,
         }
         parse_metadata::<Metadata>(self.json.metadata()).annotations.unwrap_or_default()
+    }
+
+    /// The annotations whose key begins with [`HOLD_PREFIX`].
+    pub(crate) fn holds(&self) -> Texts {
+        // Few objects have any, so most are not parsed.
+        let mut holds =
+            if self.metadata_text().contains(HOLD_PREFIX) { self.annotations() } else { Texts::new() };
+        holds.retain(|key, _| key.starts_with(HOLD_PREFIX));
+        holds
+    }
+
+    pub(crate) fn knows_managers(&self) -> bool {
+        self.managers.is_some()
+    }
+
+    pub(crate) fn managers(&self) -> &[Manager] {
+        self.managers.as_deref().map_or(&[], Managers::all)
     }
 
     /// Whether the removal of its last finalizer leaves it in place for a while, as it does a Pod.

@@ -11,13 +11,10 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use parking_lot::Mutex;
 
-pub(crate) use self::children::{Applied, ChildWrites};
-pub use self::{
-    children::child_name,
-    hooks::{FinalizeKind, ReconcileKind},
-};
+pub use self::hooks::{FinalizeKind, ReconcileKind};
 use crate::{
     api::{EventType, Object, RawObject},
+    children::ChildWrites,
     conditions::Lifecycle,
     env::Env,
     status::HookStatus,

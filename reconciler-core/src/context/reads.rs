@@ -7,17 +7,10 @@ use kube::core::Selector;
 use super::Context;
 use crate::{
     api::{Kind, Object, ObjectKey},
-    env::{Declared, SourceId},
+    env::Use,
     failures::{decode, misuse},
     outcome::Failure,
 };
-
-/// What a hook wants to do with a kind.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Use {
-    Read,
-    Own,
-}
 
 impl<K: Object> Context<K> {
     /// Reads an object from the cache: in the hook's own namespace, unless `T` is cluster-scoped.
@@ -45,7 +38,7 @@ impl<K: Object> Context<K> {
     pub async fn get_in<T: Object>(&self, namespace: &str, name: &str) -> Result<Option<T>, Failure> {
         let kind = Kind::of::<T>();
         let key = ObjectKey::new(kind.namespaced.then_some(namespace), name);
-        for (_, declared) in self.declared(&kind, Use::Read, key.namespace())? {
+        for (_, declared) in self.env.declarations(&kind, Use::Read, key.namespace())? {
             if let Some(object) = declared.source.get_for(&self.subject.key, &key).await? {
                 return Ok(Some(decode(&object)?));
             }
@@ -68,40 +61,10 @@ impl<K: Object> Context<K> {
         let kind = Kind::of::<T>();
         let namespace = namespace.filter(|_| kind.namespaced);
         let mut found = BTreeMap::new();
-        for (_, declared) in self.declared(&kind, Use::Read, namespace)? {
+        for (_, declared) in self.env.declarations(&kind, Use::Read, namespace)? {
             let objects = declared.source.list_for(&self.subject.key, namespace, selector).await?;
             found.extend(objects.into_iter().map(|object| (object.key.clone(), object)));
         }
         found.values().map(|object| decode(object)).collect()
-    }
-
-    /// The declarations of `kind` that reach into `namespace`; at least one.
-    pub(super) fn declared(
-        &self,
-        kind: &Kind,
-        wanted: Use,
-        namespace: Option<&str>,
-    ) -> Result<Vec<(SourceId, &Declared)>, Failure> {
-        let of_kind = |it: &Declared| it.source.kind() == kind && (it.owned || wanted == Use::Read);
-        let reaches = |it: &Declared| namespace.is_none() || it.source.covers(namespace);
-        let sources = &self.env.declared;
-        let declared: Vec<_> = sources.iter().enumerate().filter(|(_, s)| of_kind(s) && reaches(s)).collect();
-        if !declared.is_empty() {
-            return Ok(declared);
-        }
-        let name = if kind.metadata_only {
-            format!("PartialObjectMeta<{}>", kind.name())
-        } else {
-            kind.name().into()
-        };
-        let call = if wanted == Use::Own { "owns" } else { "reads" };
-        Err(misuse(match namespace.filter(|_| sources.iter().any(of_kind)) {
-            Some(namespace) => format!(
-                "{name} is not declared in the namespace {namespace:?}: add `.{call}(Watch::<{name}>::new().namespace({namespace:?}))` to the controller"
-            ),
-            None => {
-                format!("{name} is not declared: add `.{call}(Watch::<{name}>::new())` to the controller")
-            }
-        }))
     }
 }

@@ -38,6 +38,7 @@ impl<K: Object> Controller<K> {
             client,
             agent: Settings::default_agent(&kind),
             field_manager: None,
+            former_field_managers: Vec::new(),
             scope: Scope::all(kind),
             namespaces: Namespaces::All,
             declarations: Vec::new(),
@@ -104,6 +105,16 @@ impl<K: Object> Controller<K> {
     /// The manager of the fields that it writes. The default is the [agent](Self::agent).
     pub fn field_manager(mut self, name: impl Into<String>) -> Self {
         self.settings.field_manager = Some(name.into());
+        self
+    }
+
+    /// The field managers under which earlier operators wrote the children. What only they hold on a child, and we
+    /// do not [apply](crate::Context::apply), is removed; `spec.replicas`, finalizers and owner references never are.
+    ///
+    /// **That includes a key that they generated in a Secret.** Apply it too, or make that Secret with
+    /// [`create_if_absent`](crate::Context::create_if_absent), which removes nothing.
+    pub fn former_field_managers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.former_field_managers.extend(names.into_iter().map(Into::into));
         self
     }
 

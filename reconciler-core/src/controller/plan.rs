@@ -85,16 +85,18 @@ impl Plan {
         self.check()?;
         let settings = self.settings;
         settings.warn_of_slips();
-        let source = |scope: &Scope, namespaces| {
+        let source = |scope: &Scope, namespaces, keeps_managers| {
             let (client, field_manager) = (settings.client.clone(), settings.field_manager().to_owned());
-            let endpoint = Endpoint { client, kind: scope.kind.clone(), field_manager };
+            let endpoint = Endpoint { client, kind: scope.kind.clone(), field_manager, keeps_managers };
             Source::new(endpoint, scope.clone(), namespaces, watches.cloned())
         };
-        let primary = source(&settings.scope, &settings.namespaces);
+        let primary = source(&settings.scope, &settings.namespaces, false);
         let declared = settings.declarations.iter().map(|declaration| Declared {
-            source: source(&declaration.scope, settings.namespaces_of(declaration)),
+            source: source(&declaration.scope, settings.namespaces_of(declaration), declaration.owned),
             owned: declaration.owned,
+            tie: declaration.tie,
             adopts: declaration.adopts,
+            recreates: declaration.recreates,
         });
         let recorder = || {
             Recorder::new(
@@ -112,6 +114,7 @@ impl Plan {
             clock,
             recorder: settings.events.then(recorder),
             declared: declared.collect(),
+            former_managers: settings.former_field_managers.clone(),
             protections: settings.protections(),
             reported: Default::default(),
         });

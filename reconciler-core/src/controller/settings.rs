@@ -12,6 +12,7 @@ use crate::{
     backoff::Backoff,
     claim::{Claim, Class},
     definition::{CrdRecipe, FinalizerName, StatusWrites},
+    env::Tie,
     protection::{Protection, Protections},
     source::{Namespaces, Scope},
 };
@@ -24,6 +25,7 @@ pub(crate) struct Settings {
     pub(crate) client: Client,
     pub(crate) agent: String,
     pub(super) field_manager: Option<String>,
+    pub(super) former_field_managers: Vec<String>,
     pub(crate) scope: Scope,
     pub(super) namespaces: Namespaces,
     pub(crate) declarations: Vec<Declaration>,
@@ -141,12 +143,20 @@ impl Settings {
 
     /// Logs the settings that do nothing.
     pub(super) fn warn_of_slips(&self) {
-        for declaration in self.declarations.iter().filter(|it| it.adopts && !it.owned) {
+        for declaration in self.declarations.iter().filter(|it| !it.owned) {
             let kind = declaration.scope.kind.name();
-            tracing::warn!(
-                controller = self.agent,
-                "`adopt()` has no effect on {kind}, which is only read: declare it with `owns`"
-            );
+            let calls = [
+                ("adopt", declaration.adopts),
+                ("recreate", declaration.recreates),
+                ("shared", declaration.tie == Tie::Shared),
+                ("unowned", declaration.tie == Tie::Unowned),
+            ];
+            for (call, _) in calls.iter().filter(|(_, is_made)| *is_made) {
+                tracing::warn!(
+                    controller = self.agent,
+                    "`{call}()` has no effect on {kind}, which is only read: declare it with `owns`"
+                );
+            }
         }
     }
 }

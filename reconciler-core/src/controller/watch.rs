@@ -6,6 +6,7 @@ use kube::core::Selector;
 
 use crate::{
     api::{DecodeError, Kind, Object, ObjectKey, RawObject},
+    env::Tie,
     source::{Change, Namespaces, Scope},
 };
 
@@ -28,7 +29,9 @@ pub(crate) struct Declaration {
     /// `None` stands for the controller's.
     pub(super) namespaces: Option<Namespaces>,
     pub(crate) owned: bool,
+    pub(super) tie: Tie,
     pub(super) adopts: bool,
+    pub(super) recreates: bool,
     pub(super) filters: Vec<Filter>,
     pub(super) mapper: Option<Mapper>,
     pub(super) debounce: Option<Duration>,
@@ -41,7 +44,9 @@ impl<T: Object> Watch<T> {
             scope: Scope::all(Kind::of::<T>()),
             namespaces: None,
             owned: false,
+            tie: Tie::Controlled,
             adopts: false,
+            recreates: false,
             filters: Vec::new(),
             mapper: None,
             debounce: None,
@@ -94,6 +99,31 @@ impl<T: Object> Watch<T> {
     /// an owner can do that to any such object whose name the hook arrives at.
     pub fn adopt(mut self) -> Self {
         self.declaration.adopts = true;
+        self
+    }
+
+    /// For an owned kind: where [`apply`](crate::Context::apply) changes what the server will never let change, as in
+    /// a Job's template, the child is deleted and made anew.
+    ///
+    /// **What the child holds is lost**, so think twice for a claim or a StatefulSet. A Job that has finished runs
+    /// again. Nothing is deleted unless a dry run shows that the server accepts the new child.
+    pub fn recreate(mut self) -> Self {
+        self.declaration.recreates = true;
+        self
+    }
+
+    /// For an owned kind: several objects may have the same child. Each gives it a plain owner reference and keeps
+    /// its own fields on it, and the garbage collector removes it after the last of them.
+    pub fn shared(mut self) -> Self {
+        self.declaration.tie = Tie::Shared;
+        self
+    }
+
+    /// As [`shared`](Self::shared), but with no owner reference, so that a child may be in another namespace or in
+    /// none. The library removes it when the last object that wrote it is finalized, or prunes it. An object that
+    /// has no finalizer of ours leaves it behind.
+    pub fn unowned(mut self) -> Self {
+        self.declaration.tie = Tie::Unowned;
         self
     }
 

@@ -4,8 +4,8 @@ use std::{collections::VecDeque, fmt, sync::Arc};
 
 use crate::{
     api::RawObject,
+    children::Applied,
     claim::Claim,
-    context::Applied,
     status::{StatusChange, Winner},
 };
 

@@ -115,12 +115,19 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
     pub(super) async fn finalize_vanished(mut self) -> Result<Outcome, Failure> {
         self.ctx.assume_vanished();
         self.object.meta_mut().deletion_timestamp = Some(Time(self.ctx.now()));
-        self.call_finalize().await
+        let outcome = self.call_finalize().await?;
+        if self.carried.is_finalized() {
+            self.remove_tracked_children().await?;
+        }
+        Ok(outcome)
     }
 
     /// The writes after `finalize_kind` is done.
     pub(super) async fn release(&mut self) -> Result<(), Failure> {
         let env = &self.pass.env;
+        if let Err(failure) = self.remove_tracked_children().await {
+            return self.give_up_release(failure).await;
+        }
         let mut attempts = 1;
         loop {
             if decide::status_precedes_release(env.status, &env.claim, self.writer().stored()) {
@@ -129,15 +136,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
             match self.ctx.patch_finalizers(&mut self.object, |stored| env.claim.release(stored)).await {
                 Ok(()) => break,
                 Err(WriteError::Conflict { .. }) if attempts < MAX_ATTEMPTS => attempts += 1,
-                Err(error) => {
-                    let failure = error.of_finalizers();
-                    self.show(Some(&failure));
-                    if let Err(failure) = self.store_status().await {
-                        self.tell_hooks(&failure);
-                        self.announce(&failure);
-                    }
-                    return Err(failure);
-                }
+                Err(error) => return self.give_up_release(error.of_finalizers()).await,
             }
         }
         // An earlier release may have failed.
@@ -145,6 +144,23 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         self.store_status().await?;
         self.carried.deletion = Deletion::Released;
         Ok(())
+    }
+
+    async fn remove_tracked_children(&self) -> Result<(), Failure> {
+        if !self.pass.env.declared.iter().any(|declared| declared.owned) {
+            return Ok(());
+        }
+        Box::pin(self.ctx.family().remove_tracked()).await
+    }
+
+    /// Shows why the finalizer stays for now.
+    async fn give_up_release(&mut self, failure: Failure) -> Result<(), Failure> {
+        self.show(Some(&failure));
+        if let Err(failure) = self.store_status().await {
+            self.tell_hooks(&failure);
+            self.announce(&failure);
+        }
+        Err(failure)
     }
 
     /// A status that is refused for good is no error here, so that it never blocks a deletion.

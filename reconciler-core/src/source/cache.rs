@@ -1,7 +1,10 @@
 //! The objects of one watch, how far it can be trusted, and who hears of its changes.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -26,6 +29,7 @@ pub(crate) struct Cache {
     pub(super) peers: Mutex<Vec<Weak<Cache>>>,
     listeners: Mutex<Vec<Weak<Listener>>>,
     progress: Sender<Progress>,
+    keeps_managers: AtomicBool,
     /// Counts the requests for a fresh list.
     pub(super) relists: Sender<u64>,
 }
@@ -51,13 +55,24 @@ struct Progress {
 
 impl Cache {
     pub(super) fn new(scope: Scope, reach: Reach) -> Self {
-        let (store, peers, listeners, progress, relists) = Default::default();
-        Self { scope, reach, store, peers, listeners, progress, relists }
+        let (store, peers, listeners, progress, keeps_managers, relists) = Default::default();
+        Self { scope, reach, store, peers, listeners, progress, keeps_managers, relists }
     }
 
     /// The kind and its namespace, for people.
     pub(crate) fn subject(&self) -> String {
         format!("{}{}", self.scope.kind, self.reach.phrase())
+    }
+
+    pub(super) fn keeps_managers(&self) -> bool {
+        self.keeps_managers.load(Relaxed)
+    }
+
+    /// From now on its objects tell who manages them.
+    pub(super) fn keep_managers(&self) {
+        if !self.keeps_managers.swap(true, Relaxed) && self.store().watched_objects().next().is_some() {
+            self.request_relist();
+        }
     }
 
     pub(super) fn store(&self) -> MutexGuard<'_, Store> {

@@ -61,6 +61,21 @@ impl Source {
         Ok(found)
     }
 
+    /// The objects in `namespace`, or in any, that `reader` holds by `annotation`.
+    pub(crate) async fn held_with(
+        &self,
+        reader: &ObjectKey,
+        namespace: Option<&str>,
+        annotation: &str,
+    ) -> Result<Found, Failure> {
+        self.readers.lock().track(reader, Query::Children);
+        let mut found = self.read_all(namespace, |store| store.keys_by(Index::Hold, annotation)).await?;
+        found.retain(|object| object.holds().contains_key(annotation));
+        // No controller reference leads from these to the reader.
+        found.iter().for_each(|object| self.readers.lock().track(reader, Query::Named(object.key.clone())));
+        Ok(found)
+    }
+
     /// Forgets what the pass on `reader` that has just ended did not read again.
     pub(crate) fn end_pass(&self, reader: &ObjectKey) {
         self.readers.lock().end_pass(reader);

@@ -74,6 +74,9 @@ impl Source {
         for reach in wanted {
             shares.entry(reach).or_insert_with_key(|reach| {
                 let share = watches.share(&self.scope, reach);
+                if self.endpoint.keeps_managers {
+                    share.keep_managers();
+                }
                 listeners.iter().for_each(|listener| share.subscribe(listener));
                 share
             });

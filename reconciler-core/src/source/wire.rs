@@ -17,7 +17,7 @@ use super::{
     health::Health,
     store::Change,
 };
-use crate::api::{Compact, Endpoint, RawObject, Request, Version, code_of, open, within};
+use crate::api::{Endpoint, RawObject, Request, Scanned, Version, code_of, open, within};
 
 const PAGE_SIZE: u32 = 500;
 /// A little over the server's own limit for a request.
@@ -41,9 +41,10 @@ pub(super) enum Ending {
 }
 
 #[derive(Deserialize)]
-struct Page {
+struct Page<'a> {
     metadata: Position,
-    items: Option<Vec<Compact>>,
+    #[serde(borrow)]
+    items: Option<Vec<Scanned<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -55,10 +56,11 @@ struct Position {
 }
 
 #[derive(Deserialize)]
-struct Event {
+struct Event<'a> {
     #[serde(rename = "type")]
     type_: EventType,
-    object: Compact,
+    #[serde(borrow)]
+    object: Scanned<'a>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -71,7 +73,7 @@ enum EventType {
     Error,
 }
 
-async fn read_page(client: &Client, request: Request, body: &mut Vec<u8>) -> kube::Result<Page> {
+async fn read_page<'a>(client: &Client, request: Request, body: &'a mut Vec<u8>) -> kube::Result<Page<'a>> {
     body.clear();
     within(PAGE_DEADLINE, async {
         let mut chunks = open(client, request).await?.into_body().into_data_stream();
@@ -95,7 +97,7 @@ pub(super) async fn scan(
         let page =
             read_page(&endpoint.client, endpoint.kind.requests(namespace).list(&params), &mut body).await?;
         for item in page.items.into_iter().flatten() {
-            visit(&RawObject::new(item).map_err(kube::Error::SerdeError)?);
+            visit(&RawObject::new(item, false).map_err(kube::Error::SerdeError)?);
         }
         if page.metadata.next_page.is_empty() {
             return Ok(());
@@ -154,13 +156,13 @@ impl Cache {
         Ok(self.page(client, &params, true, &mut Vec::new()).await?.metadata.resource_version)
     }
 
-    async fn page(
+    async fn page<'a>(
         &self,
         client: &Client,
         params: &ListParams,
         metadata_only: bool,
-        body: &mut Vec<u8>,
-    ) -> kube::Result<Page> {
+        body: &'a mut Vec<u8>,
+    ) -> kube::Result<Page<'a>> {
         let requests = self.requests();
         let request = if metadata_only { requests.list_metadata(params) } else { requests.list(params) };
         self.minding_delay(read_page(client, request, body)).await
@@ -238,15 +240,15 @@ impl Cache {
         }
     }
 
-    fn take(&self, event: Event, version: &mut Version) -> kube::Result<()> {
+    fn take(&self, event: Event<'_>, version: &mut Version) -> kube::Result<()> {
         match event.type_ {
             EventType::Error => {
-                let status = serde_json::from_str(&event.object.whole());
+                let status = serde_json::from_str(&event.object.json.whole());
                 return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api));
             }
             EventType::Bookmark => {
-                let bookmark: Page =
-                    serde_json::from_str(&event.object.whole()).map_err(kube::Error::SerdeError)?;
+                let json = event.object.json.whole();
+                let bookmark: Page<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
                 let reached = bookmark.metadata.resource_version;
                 if reached < *version {
                     let status = Status::failure("the server went back to an older version", "Expired");
@@ -266,8 +268,8 @@ impl Cache {
         Ok(())
     }
 
-    fn parse(&self, object: Compact) -> Option<Arc<RawObject>> {
-        RawObject::new(object)
+    fn parse(&self, object: Scanned<'_>) -> Option<Arc<RawObject>> {
+        RawObject::new(object, self.keeps_managers())
             .inspect_err(|error| tracing::error!(kind = %self.scope.kind, %error, "skipped an object with broken metadata"))
             .ok()
             .map(Arc::new)

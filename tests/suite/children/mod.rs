@@ -2,15 +2,25 @@
 
 mod apply;
 mod declarations;
+mod ending;
+mod generated;
 mod ownership;
 mod reads;
+mod refusals;
 mod removal;
+mod repairs;
+mod sharing;
+mod takeover;
 mod workloads;
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::ConfigMap};
+use kube::{
+    ResourceExt,
+    api::{ObjectMeta, PostParams},
+};
 use reconciler_core::Watch;
 use reconciler_tests::{
-    Running, World,
+    Namespaced, Running, World,
     scripted::{Hook, Script, Widget, build, condition, controller, run},
 };
 use serde::de::DeserializeOwned;
@@ -72,4 +82,57 @@ fn parent() -> Script<Widget> {
 
 fn owning_maps(world: &World, script: &Script<Widget>) -> Running {
     run(controller::<Widget>(world, script.clone()).owns(Watch::<ConfigMap>::new()))
+}
+
+/// Runs one more pass on each of these widgets, and gives the writes and reads of single objects of kind `K` in it.
+async fn sent_at_rest<K: Namespaced + 'static>(
+    world: &World,
+    script: &Script<Widget>,
+    names: &[&str],
+) -> Vec<String> {
+    script.settle(world).await;
+    world.faults.clear_log();
+    for name in names {
+        let touch = json!({"metadata": {"annotations": {"touched": fastrand::u64(..).to_string()}}});
+        world.patch::<Widget>(name, touch).await;
+    }
+    script.settle(world).await;
+    crate::controller::sent::<K>(world)
+}
+
+/// A Deployment of one container, with `container` and `spec` merged in.
+fn deployment(container: &Value, spec: &Value) -> Deployment {
+    let mut all = json!({"name": "web", "image": "example.com/web:1"});
+    all.as_object_mut().unwrap().extend(container.as_object().unwrap().clone());
+    let mut whole = json!({
+        "selector": {"matchLabels": {"app": "web"}},
+        "template": {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [all]}},
+    });
+    whole.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
+    object(json!({"metadata": {"name": "web"}, "spec": whole}))
+}
+
+fn job(name: &str, image: &str) -> Job {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": image}]});
+    object(json!({"metadata": {"name": name}, "spec": {"template": {"spec": pod}}}))
+}
+
+/// The names in `managedFields`, in order.
+fn managers(object: &impl ResourceExt) -> Vec<String> {
+    let mut names = Vec::from_iter(object.managed_fields().iter().filter_map(|entry| entry.manager.clone()));
+    names.sort();
+    names
+}
+
+/// Creates `object` under a field manager.
+async fn create_as<K: Namespaced>(world: &World, manager: &str, object: &K) -> K {
+    let params = PostParams { field_manager: Some(manager.into()), ..Default::default() };
+    world.api().create(&params, object).await.unwrap()
+}
+
+/// `object` as a backup brings it back: without what the server sets, and without owners.
+pub(crate) fn backed_up<K: Namespaced>(mut object: K) -> K {
+    let ObjectMeta { name, namespace, labels, annotations, .. } = object.meta().clone();
+    *object.meta_mut() = ObjectMeta { name, namespace, labels, annotations, ..Default::default() };
+    object
 }

@@ -1,6 +1,6 @@
 //! An operator in a cluster: replicas, metrics, manifests and start-up.
 
-mod account;
+pub(crate) mod account;
 mod buckets;
 mod checks;
 mod controllers;

@@ -54,7 +54,7 @@ impl Recorder {
         let instance = host.map_or_else(|| agent.to_owned(), |host| host.to_string_lossy().into_owned());
         let field_manager = cut(agent, MAX_FIELD_BYTES).to_owned();
         Self {
-            events: Endpoint { client, kind: Kind::of::<Event>(), field_manager },
+            events: Endpoint { client, kind: Kind::of::<Event>(), field_manager, keeps_managers: false },
             regarding,
             agent: agent.to_owned(),
             instance: cut(&instance, MAX_FIELD_BYTES).to_owned(),

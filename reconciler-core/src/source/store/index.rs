@@ -9,6 +9,8 @@ use crate::api::{ObjectKey, RawObject};
 pub(crate) enum Index {
     /// The UID of the controller.
     Controller,
+    /// The key of each annotation by which an owner holds it.
+    Hold,
     /// Each label, as [`Index::label`] spells it.
     Label,
 }
@@ -21,6 +23,7 @@ impl Index {
     pub(super) fn terms(self, object: &RawObject) -> Vec<String> {
         match self {
             Self::Controller => object.controller.iter().map(|owner| owner.uid.clone()).collect(),
+            Self::Hold => object.holds().into_keys().collect(),
             Self::Label => object.labels().iter().map(|(key, value)| Self::label(key, value)).collect(),
         }
     }

@@ -27,6 +27,12 @@ pub fn child_name(parent: &str, suffix: &str) -> String {
     }
 }
 
+/// `prefix`, cut if need be, and 64 bits that stand for `identity`.
+pub(super) fn generated_name(prefix: &str, identity: &str) -> String {
+    const DIGITS: usize = 16;
+    [cut(prefix, MAX_BYTES - DIGITS), cut(&digest(identity), DIGITS)].concat()
+}
+
 pub(super) fn digest(text: &str) -> String {
     format!("{:032x}", u128::from_be_bytes(Md5::digest(text).into()))
 }

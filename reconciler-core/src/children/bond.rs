@@ -1,0 +1,137 @@
+//! Whether an object may be this owner's child, and how it hangs on it.
+
+use serde_json::{Value, json};
+
+use super::{
+    child::Child,
+    family::Family,
+    hold::{Bond, Hold, Holder},
+    manifest::is_marked,
+};
+use crate::{api::RawObject, env::Tie, outcome::Failure};
+
+/// While an owner has one of these, the garbage collector deletes or orphans whatever refers to it.
+const COLLECTOR_FINALIZERS: [&str; 2] = ["foregroundDeletion", "orphan"];
+
+impl Child<'_> {
+    /// The bond of a child that is made now.
+    pub(super) fn fresh_bond(&self) -> Bond {
+        let Family { owner, vanished, .. } = self.family;
+        let is_collected =
+            owner.deleting && owner.finalizers().any(|it| COLLECTOR_FINALIZERS.contains(&&*it));
+        if vanished || is_collected { Bond::Tracked } else { self.declared_bond() }
+    }
+
+    /// Whether `object` shows that the library has made it, in the way that the kind is declared.
+    pub(super) fn is_familiar(&self, object: &RawObject) -> bool {
+        match self.declared.tie {
+            Tie::Controlled => is_marked(object),
+            Tie::Shared | Tie::Unowned => !object.holds().is_empty(),
+        }
+    }
+
+    /// The bond that `current` is to have. `None` if it would be adopted by an owner that is being deleted.
+    pub(super) async fn bond_with(
+        &self,
+        current: &RawObject,
+        is_familiar: bool,
+    ) -> Result<Option<Bond>, Failure> {
+        let (family, tie) = (self.family, self.declared.tie);
+        if family.controls(current) || tie == Tie::Shared && family.is_referenced_by(current) {
+            return Ok(Some(self.declared_bond()));
+        }
+        let held = family.hold_on(current).map(|hold| hold.bond);
+        if held == Some(Bond::Tracked) {
+            return Ok(Some(self.fresh_bond()));
+        }
+        if !is_familiar && !self.declared.adopts {
+            return Err(self.not_ours("no object; delete it, or declare the kind with `Watch::adopt`"));
+        }
+        if family.is_ending() {
+            let was_let_go = tie == Tie::Controlled
+                || held == Some(Bond::Kept)
+                || held.is_some() && references(current).is_empty();
+            return Ok(is_familiar.then(|| if was_let_go { Bond::Kept } else { self.fresh_bond() }));
+        }
+        if is_familiar && tie == Tie::Unowned {
+            return Ok(Some(Bond::Tracked));
+        }
+        // A deletion that orphans children may show in their watch before it does in the owner's. Adopting
+        // one back would have it collected with the owner.
+        let owner =
+            family.env.primary.refetch(family.owner).await.map_err(|error| self.failed("adopt", error))?;
+        Ok(owner.filter(|owner| !owner.deleting).map(|_| self.declared_bond()))
+    }
+
+    /// What tells of `bond` where an owner reference does not say it all.
+    pub(super) fn hold(&self, bond: Bond) -> Option<(Holder, Hold)> {
+        let Family { env, owner, .. } = self.family;
+        (self.declared.tie != Tie::Controlled || bond == Bond::Tracked)
+            .then(|| (self.family.holder(), Hold::new(env.kind(), &owner.key, bond)))
+    }
+
+    fn declared_bond(&self) -> Bond {
+        match self.declared.tie {
+            Tie::Controlled => Bond::Controller,
+            Tie::Shared => Bond::Reference,
+            Tie::Unowned => Bond::Tracked,
+        }
+    }
+}
+
+/// The holders of an object besides the owner.
+#[derive(Default)]
+pub(super) struct Others {
+    pub(super) present: Vec<(Holder, Hold)>,
+    /// The garbage collector has taken their reference off, and left their fields.
+    pub(super) departed: Vec<Holder>,
+}
+
+impl Family<'_> {
+    pub(super) fn is_referenced_by(self, object: &RawObject) -> bool {
+        references(object).iter().any(|reference| reference["uid"] == *self.owner.uid)
+    }
+
+    /// `given`, with the owner's reference as `bond` has it.
+    pub(super) fn references(self, mut given: Vec<Value>, bond: Bond) -> Vec<Value> {
+        given.retain(|other| other["uid"] != *self.owner.uid);
+        let mut ours = json!({
+            "apiVersion": self.env.kind().resource.api_version,
+            "kind": self.env.kind().name(),
+            "name": self.owner.key.name(),
+            "uid": self.owner.uid,
+        });
+        if bond == Bond::Controller {
+            (ours["controller"], ours["blockOwnerDeletion"]) = (true.into(), true.into());
+        }
+        given.extend(matches!(bond, Bond::Controller | Bond::Reference).then_some(ours));
+        given
+    }
+
+    pub(super) async fn others_on(self, object: &RawObject) -> kube::Result<Others> {
+        let (mut others, holds) = (Others::default(), Hold::all_on(object));
+        if holds.is_empty() {
+            return Ok(others);
+        }
+        let (ours, references) = (self.holder(), references(object));
+        for (holder, hold) in holds.into_iter().filter(|(holder, _)| *holder != ours) {
+            // A restore from a backup drops references too, so the holder itself must be gone.
+            let has_departed = hold.bond == Bond::Reference
+                && !references.iter().any(|it| it["kind"] == hold.kind && it["name"] == hold.name)
+                && holder == Holder::new(self.manager(), self.env.kind(), &hold.key())
+                && self.env.primary.read(&hold.key()).await?.is_none_or(|owner| owner.deleting);
+            if has_departed { others.departed.push(holder) } else { others.present.push((holder, hold)) }
+        }
+        Ok(others)
+    }
+
+    /// Whether no other object owns or holds `object`.
+    pub(super) async fn is_alone_on(self, object: &RawObject) -> kube::Result<bool> {
+        Ok(references(object).iter().all(|reference| reference["uid"] == *self.owner.uid)
+            && self.others_on(object).await?.present.is_empty())
+    }
+}
+
+pub(super) fn references(object: &RawObject) -> Vec<Value> {
+    object.metadata()["ownerReferences"].as_array().cloned().unwrap_or_default()
+}

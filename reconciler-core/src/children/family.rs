@@ -1,0 +1,46 @@
+//! An owner in one pass.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{
+    hold::{Hold, Holder},
+    ledger::ChildWrites,
+};
+use crate::{api::RawObject, env::Env};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Family<'a> {
+    pub(crate) env: &'a Env,
+    /// As the pass found it.
+    pub(crate) owner: &'a Arc<RawObject>,
+    /// The owner is gone, and is finalized from memory.
+    pub(crate) vanished: bool,
+    pub(crate) writes: &'a Mutex<ChildWrites>,
+}
+
+impl<'a> Family<'a> {
+    pub(super) fn controls(self, object: &RawObject) -> bool {
+        // Anyone can write our UID into an object in a namespace of their own.
+        self.owner.key.namespace().is_none_or(|ours| object.key.namespace() == Some(ours))
+            && object.controller.as_ref().is_some_and(|owner| *owner.uid == *self.owner.uid)
+    }
+
+    pub(super) fn is_ending(self) -> bool {
+        self.owner.deleting || self.vanished
+    }
+
+    pub(super) fn manager(self) -> &'a str {
+        &self.env.primary.endpoint.field_manager
+    }
+
+    pub(super) fn holder(self) -> Holder {
+        Holder::new(self.manager(), self.env.kind(), &self.owner.key)
+    }
+
+    pub(super) fn hold_on(self, object: &RawObject) -> Option<Hold> {
+        let holder = self.holder();
+        Hold::all_on(object).into_iter().find_map(|(other, hold)| (other == holder).then_some(hold))
+    }
+}

@@ -1,0 +1,147 @@
+//! A child as it is sent.
+
+use serde_json::{Value, json};
+
+use super::{
+    child::Child,
+    hold::Bond,
+    name::digest,
+    parts::{AUTHORED, body, fold_string_data},
+};
+use crate::{
+    api::{HOLD_PREFIX, RawObject, merge::drop_nulls},
+    env::Tie,
+};
+
+/// Holds a digest of the names, never the values, of the fields that were applied. It changes when a
+/// field is dropped from the manifest, which comparing values would miss.
+const FIELDS_ANNOTATION: &str = "genreconciler/applied-fields";
+
+/// Tells a child that was created and has lost its owner reference from an object that someone else made.
+const CREATED_ANNOTATION: &str = "genreconciler/created";
+
+impl Child<'_> {
+    pub(super) fn manifest_to_apply(&self, given: &Value, bond: Bond) -> Value {
+        let mut manifest = self.manifest(given, bond);
+        let fields = digest_of_fields(&manifest);
+        let annotations = &mut manifest["metadata"]["annotations"];
+        if self.declared.tie == Tie::Controlled {
+            annotations[FIELDS_ANNOTATION] = fields.as_str().into();
+        }
+        if let Some((holder, mut hold)) = self.hold(bond) {
+            hold.fields = fields;
+            annotations[holder.annotation()] = hold.text().into();
+        }
+        // Only now, because the digests that released versions stored count these.
+        drop_nulls_in_lists(&mut manifest);
+        manifest
+    }
+
+    pub(super) fn manifest_to_create(&self, given: &Value, bond: Bond) -> Value {
+        let mut manifest = self.manifest(given, bond);
+        let annotations = &mut manifest["metadata"]["annotations"];
+        if self.declared.tie == Tie::Controlled {
+            annotations[CREATED_ANNOTATION] = "true".into();
+        }
+        if let Some((holder, hold)) = self.hold(bond) {
+            annotations[holder.annotation()] = hold.text().into();
+        }
+        drop_nulls_in_lists(&mut manifest);
+        manifest
+    }
+
+    /// What names the child, and no more.
+    pub(super) fn bare_manifest(&self) -> Value {
+        let mut manifest = json!({
+            "apiVersion": self.kind().resource.api_version,
+            "kind": self.kind().name(),
+            "metadata": {"name": self.key.name(), "namespace": self.key.namespace()},
+        });
+        drop_nulls(&mut manifest);
+        manifest
+    }
+
+    /// `given` in its place, with its owner reference, and without what the server sets.
+    fn manifest(&self, given: &Value, bond: Bond) -> Value {
+        let mut manifest = self.bare_manifest();
+        for (name, value) in body(given) {
+            manifest[name] = value.clone();
+        }
+        let metadata = &mut manifest["metadata"];
+        for field in AUTHORED {
+            metadata[field] = given["metadata"][field].clone();
+        }
+        let references = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
+        let references = self.family.references(references, bond);
+        metadata["ownerReferences"] = Some(references).filter(|all| !all.is_empty()).into();
+        // A copy of another child must not pass for one that the original's owners hold.
+        if let Some(annotations) = metadata["annotations"].as_object_mut() {
+            annotations.retain(|key, _| !key.starts_with(HOLD_PREFIX));
+        }
+        drop_nulls(&mut manifest);
+        if manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret" {
+            fold_string_data(&mut manifest);
+        }
+        manifest
+    }
+}
+
+/// Whether the library has applied or created the object as a child that is controlled.
+pub(super) fn is_marked(object: &RawObject) -> bool {
+    object.annotations().keys().any(|key| [FIELDS_ANNOTATION, CREATED_ANNOTATION].contains(&key.as_str()))
+}
+
+/// An apply merges the items of some lists field by field, and takes a `null` there for a value.
+fn drop_nulls_in_lists(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls_in_lists);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls_in_lists),
+        _ => {}
+    }
+}
+
+fn digest_of_fields(manifest: &Value) -> String {
+    fn outline(value: &Value) -> Value {
+        match value {
+            Value::Object(fields) => {
+                fields.iter().map(|(name, value)| (name.clone(), outline(value))).collect()
+            }
+            Value::Array(items) => items.iter().map(outline).collect(),
+            _ => Value::Null,
+        }
+    }
+    let mut fields = outline(manifest);
+    fields["metadata"]["annotations"][FIELDS_ANNOTATION] = Value::Null;
+    // Their values say which entries of these two sets are ours. Clusters store the result, so it must not change.
+    fields["metadata"]["finalizers"] = manifest["metadata"]["finalizers"].clone();
+    fields["metadata"]["ownerReferences"] = manifest["metadata"]["ownerReferences"].clone();
+    fields.sort_all_objects();
+    digest(&fields.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(spec: &Value) -> String {
+        digest_of_fields(&json!({"metadata": {"name": "a"}, "spec": spec}))
+    }
+
+    #[test]
+    fn the_digest_tells_of_a_dropped_field_and_nothing_of_the_values() {
+        assert_eq!(of(&json!({"password": "a"})), of(&json!({"password": "b"})));
+        assert_ne!(of(&json!({"a": 1, "b": 2})), of(&json!({"a": 1})));
+    }
+
+    #[test]
+    fn the_digest_is_the_one_that_clusters_have() {
+        let outline = concat!(
+            r#"{"metadata":{"annotations":{"genreconciler/applied-fields":null},"finalizers":null,"name":null,"#,
+            r#""ownerReferences":null},"spec":{"items":[{"unset":null}]}}"#
+        );
+        assert_eq!(of(&json!({"items": [{"unset": null}]})), digest(outline));
+    }
+}

@@ -1,0 +1,137 @@
+//! The refusals that come from how an apply merges rather than from the manifest, and the patches that end them.
+
+use kube::core::Status;
+use serde_json::Value;
+
+use super::parts::body;
+use crate::api::merge::diff;
+
+/// A merge patch after which `manifest` will apply to `stored`, if `refusal` is one of those known.
+pub(super) fn repair(refusal: &Status, manifest: &Value, stored: &Value) -> Option<Value> {
+    let causes = refusal.details.iter().flat_map(|details| &details.causes);
+    let mut repaired = stored.clone();
+    if let Some(part) = replaceable_part(manifest) {
+        let (ours, path) = (&manifest["spec"][part], format!("spec.{part}."));
+        // A manifest that is wrong elsewhere is not applied in part.
+        let is_inside = |field: &str| format!("{}.", dotted(field)).starts_with(&path);
+        if ours.is_null()
+            || causes.clone().count() == 0
+            || !causes.clone().all(|cause| is_inside(&cause.field))
+        {
+            return None;
+        }
+        let place = repaired.get_mut("spec")?.get_mut(part)?;
+        *place = if part == "ports" { ports(ours, place) } else { ours.clone() };
+    } else {
+        let nulls = causes
+            .filter(|cause| cause.message.contains(r#""null""#) || cause.reason == "FieldValueRequired");
+        let nulls = Vec::from_iter(nulls.map(|cause| dotted(&cause.field)));
+        for_each_emptied(manifest, &mut repaired, &mut |path, ours, stored| {
+            if nulls.iter().any(|null| *null == dotted(path)) {
+                stored.clone_from(ours);
+            }
+        });
+    }
+    diff(stored, &repaired)
+}
+
+/// Whether the apply made `null` of something that is to be empty, or dropped it, as it does where the schema
+/// of a custom kind allows that.
+pub(super) fn was_nulled(manifest: &Value, mut stored: Value) -> bool {
+    let mut found = false;
+    for_each_emptied(manifest, &mut stored, &mut |_, _, stored| found |= stored.is_null());
+    found
+}
+
+/// The part of the spec in which a default or an edited key can stand in the way of an apply.
+fn replaceable_part(manifest: &Value) -> Option<&'static str> {
+    match (manifest["apiVersion"].as_str()?, manifest["kind"].as_str()?) {
+        ("apps/v1", "Deployment") => Some("strategy"),
+        ("apps/v1", "StatefulSet" | "DaemonSet") => Some("updateStrategy"),
+        ("v1", "Service") => Some("ports"),
+        _ => None,
+    }
+}
+
+/// Our ports, and those of the stored ones that can be beside them.
+fn ports(ours: &Value, stored: &Value) -> Value {
+    let [ours, stored] = [ours, stored].map(|ports| ports.as_array().map_or(&[][..], Vec::as_slice));
+    let collide = |a: &Value, b: &Value| {
+        let [a_name, b_name] = [a, b].map(|port| port["name"].as_str().unwrap_or_default());
+        let [a_protocol, b_protocol] = [a, b].map(|port| port["protocol"].as_str().unwrap_or("TCP"));
+        let is_same =
+            |number: &str| a_protocol == b_protocol && !a[number].is_null() && a[number] == b[number];
+        // A port may lack a name only if it is alone.
+        a_name == b_name || a_name.is_empty() || b_name.is_empty() || is_same("port") || is_same("nodePort")
+    };
+    let others = stored.iter().filter(|port| !ours.iter().any(|our| collide(our, port)));
+    ours.iter().chain(others).cloned().collect()
+}
+
+type Visit<'a> = dyn FnMut(&str, &Value, &mut Value) + 'a;
+
+/// Visits each place in `stored` where `manifest` has an empty map or list. What is absent becomes `null`.
+fn for_each_emptied(manifest: &Value, stored: &mut Value, visit: &mut Visit<'_>) {
+    fn walk(path: &str, ours: &Value, stored: Option<&mut Value>, visit: &mut Visit<'_>) {
+        match (ours, stored) {
+            (Value::Object(members), Some(stored)) if members.is_empty() => visit(path, ours, stored),
+            (Value::Array(items), Some(stored)) if items.is_empty() => visit(path, ours, stored),
+            (Value::Object(members), Some(Value::Object(stored))) => {
+                for (name, ours) in members {
+                    walk(
+                        &format!("{path}.{name}"),
+                        ours,
+                        Some(stored.entry(name).or_insert(Value::Null)),
+                        visit,
+                    );
+                }
+            }
+            (Value::Array(items), Some(Value::Array(stored))) => {
+                for (index, ours) in items.iter().enumerate() {
+                    let by_name = |name| stored.iter().position(|item| item.get("name") == Some(name));
+                    let index = ours.get("name").and_then(by_name).unwrap_or(index);
+                    walk(&format!("{path}.{index}"), ours, stored.get_mut(index), visit);
+                }
+            }
+            _ => {}
+        }
+    }
+    body(manifest).for_each(|(name, ours)| walk(name, ours, stored.get_mut(name), visit));
+}
+
+/// The server writes a step now as `[a]`, now as `.a`.
+fn dotted(path: &str) -> String {
+    path.replace('[', ".").replace(']', "")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn repaired(fields: &[&str], ours: &Value, stored: &Value) -> Option<Value> {
+        let causes = Vec::from_iter(fields.iter().map(|field| json!({"field": field})));
+        let refusal = serde_json::from_value(json!({"code": 422, "details": {"causes": causes}})).unwrap();
+        let service = |ports| json!({"apiVersion": "v1", "kind": "Service", "spec": {"ports": ports}});
+        repair(&refusal, &service(ours), &service(stored))
+    }
+
+    #[test]
+    fn others_ports_stay_unless_they_collide() {
+        let (http, metrics) = (json!({"name": "http", "port": 80}), json!({"name": "metrics", "port": 9090}));
+        let stored =
+            json!([{"name": "http", "port": 81}, {"name": "web", "port": 80, "protocol": "TCP"}, metrics]);
+        let patch = repaired(&["spec.ports[1].name"], &json!([http]), &stored);
+        assert_eq!(patch, Some(json!({"spec": {"ports": [http, metrics]}})));
+    }
+
+    #[test]
+    fn any_other_refusal_is_left_to_be_reported() {
+        let (ours, stored) = (json!([{"port": 80}]), json!([{"port": 81}]));
+        for fields in [&[][..], &["spec.portsmouth"], &["spec.ports[1].name", "spec.type"]] {
+            assert_eq!(repaired(fields, &ours, &stored), None);
+        }
+        assert_eq!(repaired(&["spec.ports[0].name"], &Value::Null, &stored), None);
+    }
+}

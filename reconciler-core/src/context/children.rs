@@ -1,0 +1,97 @@
+//! Objects that a hook writes on behalf of its own.
+
+use kube::api::PropagationPolicy;
+
+use super::Context;
+use crate::{
+    api::{Kind, Object},
+    children::Family,
+    failures::decode,
+    outcome::Failure,
+};
+
+impl<K: Object> Context<K> {
+    /// Makes `child` exist as given, by server-side apply, and returns it as the server has it.
+    ///
+    /// The child gets this object's namespace unless it names one, and this object as its controller unless its
+    /// kind is declared as [shared](crate::Watch::shared) or [unowned](crate::Watch::unowned). Fields that it no
+    /// longer sets are removed; those that others set stay. When the child is changed or deleted by anyone else,
+    /// the hook runs again.
+    ///
+    /// No request is sent if nothing would change. Where only the server can tell, it is asked once: after
+    /// someone else has added to one of its lists, and after a restart if it stores a value other than an amount
+    /// of resources differently than it was given.
+    ///
+    /// # Errors
+    ///
+    /// If the controller does not declare that it [owns](crate::Controller::owns) `T`, if the child is
+    /// outside that declaration, and if another object controls it. One that someone else made and nothing
+    /// controls is refused too, unless the declaration says to [adopt](crate::Watch::adopt) it. A refusal by the
+    /// server has the reason `ChildFailed`, and a `kube::Error` among its sources.
+    pub async fn apply<T: Object>(&self, child: T) -> Result<T, Failure> {
+        let wanted = self.family().want(&Kind::of::<T>(), child.meta())?;
+        decode(&*wanted.apply(&serde_json::to_value(child)?).await?)
+    }
+
+    /// Creates `child` as [`apply`](Self::apply) would, but never changes the content of one that exists, and
+    /// returns the one that the server has. It is for what must not rotate, such as a generated password.
+    ///
+    /// One that it made and that has lost its owner reference, as in a restore, gets that back. One that someone
+    /// else made is returned and not adopted. One that is deleted, also by a [`prune`](Self::prune) in a pass
+    /// that skips this call, is made anew from what you pass then.
+    ///
+    /// # Errors
+    ///
+    /// If `T` is not declared as owned, or if another object controls the child.
+    pub async fn create_if_absent<T: Object>(&self, child: T) -> Result<T, Failure> {
+        let wanted = self.family().want(&Kind::of::<T>(), child.meta())?;
+        decode(&*wanted.create_if_absent(&serde_json::to_value(child)?).await?)
+    }
+
+    /// As [`create_if_absent`](Self::create_if_absent), with a name that is generated from `purpose`: one Job
+    /// for each version to migrate to, say.
+    ///
+    /// The name begins with the child's `generateName`, or else its name or this object's, and has at most 63
+    /// bytes. The same owner, beginning and purpose always give the same name, so that no lagging cache, lost
+    /// reply or crash makes a second child.
+    pub async fn create_for<T: Object>(&self, purpose: &str, mut child: T) -> Result<T, Failure> {
+        child.meta_mut().name = Some(self.family().name_for(purpose, child.meta()));
+        self.create_if_absent(child).await
+    }
+
+    /// Deletes the child with the name and namespace of `child`, or only leaves it if it has other owners. Sends
+    /// nothing if it is gone or already being deleted.
+    ///
+    /// # Errors
+    ///
+    /// If it is no child of this object.
+    pub async fn delete<T: Object>(&self, child: &T, policy: PropagationPolicy) -> Result<(), Failure> {
+        self.family().delete(&Kind::of::<T>(), child.meta(), &policy).await
+    }
+
+    /// This object's children of kind `T`, from the cache, in the order of their keys.
+    pub async fn children<T: Object>(&self) -> Result<Vec<T>, Failure> {
+        self.family().of_kind(&Kind::of::<T>()).await?.iter().map(|(_, object)| decode(object)).collect()
+    }
+
+    /// [Deletes](Self::delete) the children of kind `T` that this pass has neither applied nor created. Call it
+    /// after those calls; nothing is ever pruned without it. Their own children go in the background.
+    ///
+    /// It spares those that a controller with another [field manager](crate::Controller::field_manager) made for
+    /// this object, unless that is a [former](crate::Controller::former_field_managers) one.
+    pub async fn prune<T: Object>(&self) -> Result<(), Failure> {
+        self.family().prune(&Kind::of::<T>()).await
+    }
+
+    /// Lets all children of this object outlive it. A later object of the same name takes them up again.
+    ///
+    /// It is for `finalize_kind`. It comes too late for a deletion in the foreground, or of the namespace: those
+    /// remove the children at once.
+    pub async fn keep_children(&self) -> Result<(), Failure> {
+        self.family().keep_all().await
+    }
+
+    pub(crate) fn family(&self) -> Family<'_> {
+        Family { env: &self.env, owner: &self.subject, vanished: self.vanished, writes: &self.children }
+    }
+}

@@ -1,0 +1,146 @@
+//! Children that are shared, or not owned.
+
+use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
+use kube::{Api, ResourceExt};
+use reconciler_core::{Watch, prelude::*, testing::Requests};
+use reconciler_tests::{
+    Running, World, eventually, scenario,
+    scripted::{Hook, Script, Widget, build, controller, named, run},
+};
+use serde_json::{Value, json};
+
+use super::{failure, hook, map, object, sent_at_rest, set_value, until_value, value_of};
+use crate::controller::{existing, ready, resize, second_namespace, sent};
+
+/// `a` and `b` each put a common entry and one of their own into `common`, until their size is negative.
+fn contributing(namespace: &str) -> Script<Widget> {
+    let namespace = namespace.to_owned();
+    hook!(|widget, ctx| if ["a", "b", "c"].contains(&&*widget.name_any()) {
+        if widget.spec.size >= 0 {
+            let data = json!({"value": widget.spec.size.to_string(), widget.name_any(): ""});
+            let common = json!({"metadata": {"name": "common", "namespace": namespace}, "data": data});
+            ctx.apply::<ConfigMap>(object(common)).await?;
+        }
+        ctx.prune::<ConfigMap>().await?;
+        widget.state_mut().note = Some(ctx.children::<ConfigMap>().await?.len().to_string());
+    })
+}
+
+fn start(world: &World, script: &Script<Widget>, watch: Watch<ConfigMap>) -> Running {
+    run(controller::<Widget>(world, script.clone()).owns(watch))
+}
+
+async fn until_keys(world: &World, keys: &[&str]) -> ConfigMap {
+    let has_keys = |it: &ConfigMap| it.data.iter().flatten().map(|(key, _)| key).eq(keys);
+    world.until("common", &format!("with {keys:?}"), has_keys).await
+}
+
+/// Three owners come, drift is repaired, and they go: by `prune`, by deletion, and the last by deletion.
+async fn life(world: &World, place: &World, watch: impl Fn() -> Watch<ConfigMap>, references: usize) {
+    existing(world, &["a", "b", "c"]).await;
+    let script = contributing(&place.namespace);
+    let running = start(world, &script, watch());
+    let first = until_keys(place, &["a", "b", "c", "value"]).await;
+    assert_eq!(first.owner_references().len(), references);
+    assert!(first.owner_references().iter().all(|it| it.controller.is_none()));
+    assert_eq!(ready(world, "a").await.state().note.unwrap(), "1");
+    set_value(place, "common", "drifted").await;
+    until_value(place, "common", "0").await;
+    assert_eq!(sent_at_rest::<ConfigMap>(world, &script, &["a", "b", "c"]).await, [""; 0]);
+    running.stop().await;
+    let _running = start(world, &script, watch());
+    script.settle(world).await;
+    assert_eq!(sent::<ConfigMap>(world), [""; 0]);
+
+    resize(world, "a", -1).await;
+    until_keys(place, &["b", "c", "value"]).await;
+    world.delete::<Widget>("b").await;
+    let last = until_keys(place, &["c", "value"]).await;
+    assert_eq!((last.uid(), last.annotations().len()), (first.uid(), 1));
+    world.delete::<Widget>("c").await;
+    place.gone::<ConfigMap>("common").await;
+    assert_eq!(world.logs.complaints(), [""; 0]);
+}
+
+scenario!(gc: a_shared_child_has_each_owners_fields_and_goes_with_the_last);
+async fn a_shared_child_has_each_owners_fields_and_goes_with_the_last(world: World) {
+    life(&world, &world, || Watch::new().shared(), 3).await;
+}
+
+scenario!(so_does_an_unowned_one_in_another_namespace);
+async fn so_does_an_unowned_one_in_another_namespace(world: World) {
+    let elsewhere = second_namespace(&world).await;
+    life(&world, &elsewhere, || Watch::new().namespace(&elsewhere.namespace).unowned(), 0).await;
+}
+
+scenario!(owners_that_disagree_say_so_instead_of_fighting);
+async fn owners_that_disagree_say_so_instead_of_fighting(world: World) {
+    existing(&world, &["a", "b"]).await;
+    let script = contributing(&world.namespace);
+    let _running = start(&world, &script, Watch::new().shared());
+    until_keys(&world, &["a", "b", "value"]).await;
+    resize(&world, "b", 1).await;
+    let message = failure(&world, "ChildContested").await;
+    assert!(message.contains("/b shares ConfigMap") && message.contains(".data.value"), "{message}");
+    assert_eq!(value_of(&world.get("common").await), "1");
+    resize(&world, "a", 1).await;
+    ready(&world, "a").await;
+}
+
+scenario!(what_someone_else_made_is_not_shared);
+async fn what_someone_else_made_is_not_shared(world: World) {
+    existing(&world, &["a"]).await;
+    let theirs = world.create(&map("common", "theirs")).await;
+    let _running = start(&world, &contributing(&world.namespace), Watch::new().unowned());
+    failure(&world, "ChildNotOwned").await;
+    world.delete::<Widget>("a").await;
+    world.gone::<Widget>("a").await;
+    assert_eq!(world.get::<ConfigMap>("common").await, theirs);
+}
+
+scenario!(a_created_password_is_shared_and_stays_if_one_owner_keeps_it);
+async fn a_created_password_is_shared_and_stays_if_one_owner_keeps_it(world: World) {
+    existing(&world, &["a", "b", "c"]).await;
+    let script = hook!(|widget, ctx| ctx.create_if_absent(map("password", widget.name_any())).await?);
+    let script = script.on(Hook::Finalize, |widget, ctx, _| {
+        Box::pin(async move {
+            if widget.name_any() == "b" {
+                ctx.keep_children().await?;
+            }
+            Ok(Outcome::Done)
+        })
+    });
+    let _running = start(&world, &script, Watch::new().unowned());
+    let first = world.until("password", "held by all", |it: &ConfigMap| it.annotations().len() == 3).await;
+    for name in ["a", "b", "c"] {
+        world.delete::<Widget>(name).await;
+        world.gone::<Widget>(name).await;
+    }
+    let kept = world.get::<ConfigMap>("password").await;
+    assert_eq!((kept.annotations().len(), kept.data), (1, first.data));
+}
+
+scenario!(a_cluster_scoped_child_holds_its_owner_until_it_is_removed);
+async fn a_cluster_scoped_child_holds_its_owner_until_it_is_removed(world: World) {
+    world.install::<Widget>().await;
+    world.create(&named::<Widget>("a")).await;
+    let name = world.namespace.clone();
+    let script = Widget::script().on(Hook::Reconcile, move |widget, ctx, _| {
+        Box::pin(async move {
+            ctx.apply::<ClusterRole>(object(json!({"metadata": {"name": name}, "rules": Value::Null})))
+                .await?;
+            build(widget)
+        })
+    });
+    let ours = Watch::<ClusterRole>::new().fields(format!("metadata.name={}", world.namespace));
+    let _running = run(controller::<Widget>(&world, script.clone()).owns(ours.unowned()));
+    ready(&world, "a").await;
+    let outage = world.faults.on(Requests::of::<ClusterRole>().writes()).fail(500);
+    world.delete::<Widget>("a").await;
+    assert!(failure(&world, "ChildFailed").await.contains("delete ClusterRole"));
+    outage.remove();
+    world.gone::<Widget>("a").await;
+    let roles = Api::<ClusterRole>::all(world.client.clone());
+    eventually("the role to go", async || roles.get_opt(&world.namespace).await.unwrap().is_none()).await;
+    assert_eq!(script.count(Hook::Finalize, "a"), 1);
+}
