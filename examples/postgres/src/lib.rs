@@ -27,11 +27,11 @@ use self::{
 /// Both controllers, for one namespace. `grace` must exceed the time that a `CREATE` can take.
 pub fn operator(client: &Client, namespace: &str, grace: Duration) -> Operator {
     let roles = Role::controller(client.clone(), hooks(Roles, namespace, grace).connect(Servers))
-        .reads(Watch::<Secret>::new())
+        .protects(Watch::<Secret>::new(), |role: &Role| [role.spec.common.server.clone()])
         .owns(Watch::<Secret>::new());
     let databases = Database::controller(client.clone(), hooks(Databases, namespace, grace).connect(Servers))
-        .reads(Watch::<Secret>::new())
-        .reads(Watch::<Role>::new());
+        .protects(Watch::<Secret>::new(), |db: &Database| [db.spec.common.server.clone()])
+        .protects(Watch::<Role>::new(), |db: &Database| [db.spec.owner.clone()]);
     Operator::new(client.clone(), "postgres")
         .controller(roles.namespace(namespace).backoff(grace / 60, grace))
         .controller(databases.namespace(namespace).backoff(grace / 60, grace))

@@ -1,7 +1,7 @@
 //! What happens to a database on its second day.
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::{Api, ResourceExt};
 use reconciler_core::prelude::*;
 use reconciler_examples_postgres::{database::Database, role::Role};
 use reconciler_tests::{World, eventually, scenario};
@@ -193,4 +193,42 @@ async fn a_retained_role_keeps_its_password(world: World) {
     assert_eq!(world.get::<Secret>("app-login").await.owner_references(), []);
     site.as_app(&shop).await.unwrap();
     site.assert_full(&shop).await;
+}
+
+mod the_deletion_of_the_namespace_drops_all_that_is_not_retained {
+    #[test]
+    #[ignore = "needs a control plane: use tests/run"]
+    fn real_with_gc() {
+        reconciler_tests::run_real(super::the_deletion_of_the_namespace_drops_all_that_is_not_retained);
+    }
+}
+
+async fn the_deletion_of_the_namespace_drops_all_that_is_not_retained(world: World) {
+    let server = Postgres::shared().await;
+    let site = Site::new(&world, &server).await;
+    let operator = site.start();
+    let (shop, archive) = (site.open_shop().await, site.name("archive"));
+    site.create_by_hand(&archive).await;
+    site.create_database("archive", &archive).await;
+    world.patch::<Database>("archive", json!({"spec": {"adopt": true, "retain": true}})).await;
+    columns_show::<Database>(&world, "archive", READY).await;
+
+    // With the operator away, nothing but its finalizer keeps the Secret.
+    operator.stop().await;
+    let namespaces = Api::<Namespace>::all(world.client.clone());
+    namespaces.delete(&world.namespace, &Default::default()).await.unwrap();
+    world.until(SERVER, "held", |secret: &Secret| secret.metadata.deletion_timestamp.is_some()).await;
+    let _operator = site.start();
+    for object in [DB, "archive"] {
+        world.gone::<Database>(object).await;
+    }
+    assert!(!site.has(&shop).await);
+
+    // The retained database still needs its owner.
+    columns_show::<Role>(&world, ROLE, ["False", "InUse"]).await;
+    site.sql("ALTER DATABASE {} OWNER TO postgres", &archive).await;
+    eventually("the namespace to go", async || namespaces.get_opt(&world.namespace).await.unwrap().is_none())
+        .await;
+    assert!(!site.has(&site.name(ROLE)).await);
+    site.assert_full(&archive).await;
 }
