@@ -3,6 +3,8 @@
 //! `DIFFERENTIAL_SEED` and `DIFFERENTIAL_REQUESTS` choose the random run. It is made of sequences of 100 requests, each with
 //! the next seed and a namespace of its own, so the seed in a report replays that sequence first.
 
+mod corpus;
+mod crds;
 mod facts;
 mod gadget;
 mod generate;

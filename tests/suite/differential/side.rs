@@ -95,6 +95,10 @@ impl Side {
             .is_some_and(|it| self.rewrites.contains_key(it))
     }
 
+    pub fn forget_aliases(&mut self) {
+        self.aliases.clear();
+    }
+
     pub fn rewrites(&self) -> usize {
         self.rewrites.len()
     }

@@ -17,6 +17,8 @@ pub struct Transcript {
     pub(super) pair: Pair,
     pub cluster: Cluster,
     pub namespace: String,
+    /// Off for built-in kinds, in which a null counts as absent, as it does for a typed client.
+    pub keeps_nulls: bool,
     /// How often the real server gave each code.
     pub codes: BTreeMap<u64, usize>,
     pub differences: Vec<String>,
@@ -31,7 +33,7 @@ impl Transcript {
         (config.proxy_url, config.default_retry) = (None, false);
         let mut pair = Pair::on(config.try_into().unwrap(), &cluster, &namespace).await;
         (pair.real.compares_causes, pair.embedded.compares_causes) = (true, true);
-        Self { pair, cluster, namespace, codes: BTreeMap::new(), differences: Vec::new() }
+        Self { pair, cluster, namespace, keeps_nulls: false, codes: BTreeMap::new(), differences: Vec::new() }
     }
 
     /// The answers of the real server and of the embedded one.
@@ -41,16 +43,23 @@ impl Transcript {
         let reapplies = step.media == APPLY && embedded["code"] == 200;
         let mut answers =
             [if reapplies { real.send_write_to_real(step).await } else { real.send(step).await }, embedded];
-        answers.iter_mut().for_each(hide_what_is_handed_out);
+        answers.iter_mut().filter(|_| !self.keeps_nulls).for_each(hide_what_is_handed_out);
         let [real, embedded] = &answers;
         *self.codes.entry(real["code"].as_u64().unwrap()).or_default() += 1;
         let found = differences("", real, embedded);
         if !found.is_empty() {
             let messages = format!("real: {}\n  embedded: {}", real["message"], embedded["message"]);
             let lines = [step.to_string()].into_iter().chain(found).chain([messages]);
-            self.differences.push(Vec::from_iter(lines.map(|it| format!("{it:.700}"))).join("\n  "));
+            self.differences.push(Vec::from_iter(lines.map(|it| format!("{it:.2000}"))).join("\n  "));
         }
         answers
+    }
+
+    /// Compares without regard to the UIDs and versions seen so far, so that one difference does not cause more.
+    pub async fn compare_alone(&mut self, step: &Step) -> [Value; 2] {
+        self.pair.real.forget_aliases();
+        self.pair.embedded.forget_aliases();
+        self.compare(step).await
     }
 
     /// The real server must answer with `code`, so that the script shows what it is meant to.
@@ -84,28 +93,24 @@ impl Transcript {
     }
 }
 
-/// Hides addresses, ports and UIDs. A null counts as absent in a built-in kind, as it does for a typed client.
-fn hide_what_is_handed_out(answer: &mut Value) {
-    fn hide(value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(hide),
-            Value::Object(map) => map.retain(|field, value| {
-                let is_handed_out = matches!(field.as_str(), "clusterIP" | "clusterIPs" | "nodePort")
-                    || (field.ends_with("controller-uid") && value.is_string());
-                if is_handed_out && !value.to_string().contains("None") {
-                    *value = json!("handed out");
-                }
-                hide(value);
-                !value.is_null()
-            }),
-            _ => {}
-        }
-    }
-    if !answer["body"]["apiVersion"].as_str().unwrap_or_default().contains(".example.com") {
-        hide(answer);
+/// Hides addresses, ports, UIDs and nulls.
+fn hide_what_is_handed_out(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(hide_what_is_handed_out),
+        Value::Object(map) => map.retain(|field, value| {
+            let is_handed_out = matches!(field.as_str(), "clusterIP" | "clusterIPs" | "nodePort")
+                || (field.ends_with("controller-uid") && value.is_string());
+            if is_handed_out && !value.to_string().contains("None") {
+                *value = json!("handed out");
+            }
+            hide_what_is_handed_out(value);
+            !value.is_null()
+        }),
+        _ => {}
     }
 }
 
+/// `object` after a merge patch.
 pub fn with(object: &Value, patch: Value) -> Value {
     let (Value::Object(fields), true) = (&patch, object.is_object()) else { return patch };
     let mut merged = object.clone();

@@ -1,5 +1,6 @@
 //! What only the embedded cluster does: seeding, compaction, replay, and saying what it lacks.
 
+mod exacting;
 mod guards;
 mod restore;
 

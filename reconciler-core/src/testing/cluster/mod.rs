@@ -129,13 +129,26 @@ impl Cluster {
     }
 
     /// Installs `crd`, or replaces the one of that name. From now on it decides its kind's scope, status
-    /// subresource, pruning, defaults and list keys. Creating it through the API does the same.
+    /// subresource, pruning, defaults and validation. Creating it through the API does the same.
     ///
     /// # Panics
     /// If `crd` is invalid.
     #[track_caller]
     pub fn register(&self, crd: CustomResourceDefinition) {
         self.seed_as::<CustomResourceDefinition>(serde_json::to_value(crd));
+    }
+
+    /// Applies each YAML document in `manifests`, as an administrator would, and creates the namespaces that they are
+    /// in. With an operator's own manifests, [`client_as`](Self::client_as) then has the rights of its Pod.
+    ///
+    /// # Panics
+    /// If a document cannot be read, or is refused.
+    #[track_caller]
+    pub fn install(&self, manifests: &str) {
+        let installed = self.server.lock().install(manifests);
+        if let Err(refusal) = installed {
+            panic!("cannot install these manifests: {refusal}");
+        }
     }
 
     /// Stores `object` as given, with its status, `uid`, `generation` and `deletionTimestamp`, in place of any

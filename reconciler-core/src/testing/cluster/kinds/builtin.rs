@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde_json::{Value, json};
 
-use super::kind::{Kind, Origin, ScalePaths, split_api_version};
+use super::kind::{CRDS, Kind, Origin, ScalePaths, split_api_version};
 use crate::testing::cluster::{protocol::object::Object, schema::builtin::builtin_schema};
 
 pub(crate) struct Builtin {
@@ -57,7 +57,8 @@ impl Builtin {
                 self.kinds.get_or_init(|| [kind, typed].map(Arc::new))
             }
         };
-        Some(Arc::clone(if strict { typed } else { sketched }))
+        // A sketch of a CRD defines nothing.
+        Some(Arc::clone(if strict || typed.resource == CRDS { typed } else { sketched }))
     }
 
     fn describe(&self, type_name: &'static str) -> Kind {

@@ -18,6 +18,10 @@ impl Definition {
     pub(crate) fn of(crd: &Value) -> Self {
         let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
         let path = |it: &Value, field| it.text(field).trim_start_matches('.').to_owned();
+        let parse =
+            |version: &Value| Arc::new(Schema::parse(&version["schema"]["openAPIV3Schema"]).enveloped());
+        let storage = spec.items("versions").iter().find(|it| it["storage"] == true).unwrap_or(&Value::Null);
+        let stored_as = parse(storage);
         let describe = |version: &Value| {
             let converted = spec["conversion"]["strategy"] == "Webhook" && version["storage"] != true;
             let scale =
@@ -31,7 +35,12 @@ impl Definition {
                 namespaced: Some(spec["scope"] == "Namespaced"),
                 has_status: version["subresources"]["status"].is_object(),
                 origin: if converted { Origin::Converted } else { Origin::Registered },
-                schema: Arc::new(Schema::parse(&version["schema"]["openAPIV3Schema"]).enveloped()),
+                schema: if version["schema"] == storage["schema"] {
+                    Arc::clone(&stored_as)
+                } else {
+                    parse(version)
+                },
+                stored_as: Some(Arc::clone(&stored_as)),
                 selectable: version.items("selectableFields").iter().map(|it| path(it, "jsonPath")).collect(),
                 scale,
                 ..Kind::unregistered(spec.text("group"), version.text("name"), names.text("plural"))

@@ -33,6 +33,8 @@ pub(crate) struct Kind {
     pub(crate) has_generation: bool,
     pub(crate) origin: Origin,
     pub(crate) schema: Arc<Schema>,
+    /// The schema of a CRD's storage version, which prunes and defaults whatever is read.
+    pub(crate) stored_as: Option<Arc<Schema>>,
     /// What a field selector may name, beside name and namespace.
     pub(crate) selectable: Vec<String>,
     pub(crate) scale: Option<ScalePaths>,
@@ -90,6 +92,7 @@ impl Kind {
             has_generation: true,
             origin: Origin::Unregistered,
             schema: Arc::clone(&SCHEMALESS),
+            stored_as: None,
             selectable: Vec::new(),
             scale: None,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::kind::{Kind, ScalePaths};
+use super::kind::{Kind, Part, ScalePaths};
 use crate::testing::cluster::protocol::{
     object::{Object, entries, set_at, value_at},
     refusal::{Cause, Refusal, Result},
@@ -27,6 +27,24 @@ impl ScalePaths {
             scale.map_mut("status").set("selector", selector);
         }
         scale
+    }
+
+    /// Refuses a custom object whose `scale` could not be shown.
+    pub(crate) fn check(&self, object: &Value, part: Part, causes: &mut Vec<Cause>) {
+        let wanted = (part != Part::Status).then_some(&self.wanted);
+        for path in wanted.into_iter().chain([&self.present]) {
+            let replicas = value_at(object, path);
+            let why = match replicas.as_i64() {
+                None if replicas.is_null() => continue,
+                None => "should be an integer".to_owned(),
+                Some(..0) => "should be a non-negative integer".to_owned(),
+                Some(count) if count > i32::MAX.into() => {
+                    format!("should be less than or equal to {}", i32::MAX)
+                }
+                Some(_) => continue,
+            };
+            causes.push(Cause::invalid(format_args!(".{path}"), replicas, why));
+        }
     }
 
     /// Gives `object` the replicas of `scale`, and its preconditions.

@@ -8,6 +8,8 @@ pub(crate) enum At<'a> {
     Root,
     Field(&'a At<'a>, &'a str),
     Index(&'a At<'a>, usize),
+    /// An entry of a map, where an error tells it from a field.
+    Key(&'a At<'a>, &'a str),
 }
 
 impl fmt::Display for At<'_> {
@@ -16,12 +18,18 @@ impl fmt::Display for At<'_> {
             Self::Root => Ok(()),
             Self::Field(Self::Root, name) => f.write_str(name),
             Self::Field(parent, name) => write!(f, "{parent}.{name}"),
+            Self::Key(parent, key) => write!(f, "{parent}[{key}]"),
             Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
         }
     }
 }
 
 impl At<'_> {
+    /// As the field of a cause, where the whole object has a name too.
+    pub(crate) fn or_nil(self) -> String {
+        if matches!(self, Self::Root) { "<nil>".to_owned() } else { self.to_string() }
+    }
+
     pub(crate) fn field<'a>(&'a self, name: &'a str) -> At<'a> {
         At::Field(self, name)
     }

@@ -20,7 +20,7 @@ pub(crate) struct Refusal {
 /// What is wrong with one field.
 #[derive(Debug)]
 pub(crate) struct Cause {
-    reason: &'static str,
+    pub(crate) reason: &'static str,
     field: String,
     message: String,
 }
@@ -158,11 +158,8 @@ impl Refusal {
 
     pub(crate) fn because(mut self, causes: &[Cause]) -> Self {
         let describe = |it: &Cause| {
-            let mut cause = json!({ "reason": it.reason, "message": it.message });
-            if !it.field.is_empty() {
-                cause.set("field", it.field.as_str());
-            }
-            cause
+            let fields = [("reason", it.reason), ("message", &it.message), ("field", &it.field)];
+            Value::from_iter(fields.into_iter().filter(|(_, text)| !text.is_empty()))
         };
         self.details["causes"] = causes.iter().map(describe).collect();
         self

@@ -1,8 +1,11 @@
 //! Brings an incoming object into the form in which it is stored.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::builtin::{data::encode_string_data, defaults::fill_defaults};
+use super::{
+    builtin::{data::encode_string_data, defaults::fill_defaults},
+    crds::note_storage_version,
+};
 use crate::testing::cluster::{
     kinds::kind::{CRDS, Kind, NAMESPACES},
     protocol::{
@@ -71,6 +74,7 @@ pub(crate) fn normalize(
     if kind.resource == "configmaps" {
         read_nulls_as_empty_text(object.get_mut("data"));
     }
+    kind.schema.find_malformed_resource(object, At::Root).map_or(Ok(()), Err)?;
     let mut unknown = Vec::new();
     if kind.is_builtin() {
         SCHEMALESS.conform(object, At::Root, nulls, &mut unknown);
@@ -118,20 +122,7 @@ pub(crate) fn complete(resource: &str, object: &mut Value) {
             object.meta_mut().map_mut("labels").set("kubernetes.io/metadata.name", name);
             object.map_mut("status").set("phase", phase);
         }
-        CRDS => {
-            let since = object.meta()["creationTimestamp"].clone();
-            let holds = |what, reason| json!({ "type": what, "status": "True", "reason": reason, "lastTransitionTime": since });
-            let mut versions = object["status"].items("storedVersions").to_vec();
-            let storage = object["spec"].items("versions").iter().find(|version| version["storage"] == true);
-            versions
-                .extend(storage.map(|version| version["name"].clone()).filter(|it| !versions.contains(it)));
-            let status = json!({
-                "acceptedNames": object["spec"]["names"],
-                "conditions": [holds("NamesAccepted", "NoConflicts"), holds("Established", "InitialNamesAccepted")],
-                "storedVersions": versions,
-            });
-            object.set("status", status);
-        }
+        CRDS => note_storage_version(object),
         "secrets" => encode_string_data(object),
         _ => {}
     }

@@ -1,5 +1,7 @@
 //! Whether an object may be stored: each kind's rules, in one place.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{
@@ -11,15 +13,20 @@ use super::{
 use crate::testing::cluster::{
     kinds::{
         convert::EVENTS,
-        kind::{CRDS, Kind, Origin},
+        kind::{CRDS, Kind, Origin, Part},
     },
-    protocol::{at::At, object::equal_except, refusal::Result},
-    schema::check::check_value,
+    protocol::{
+        at::At,
+        object::{Object, equal_except},
+        refusal::Result,
+    },
+    schema::{cel::check_rules, check::check_value, structural::find_unknown_formats},
 };
 
 /// Checks `new`, which replaces `old` if there is one.
 pub(crate) fn validate(
     kind: &Kind,
+    part: Part,
     new: &Value,
     old: Option<&Value>,
     warnings: &mut Vec<String>,
@@ -28,8 +35,24 @@ pub(crate) fn validate(
     check_metadata(kind, new, old, &mut causes);
     match kind.resource.as_str() {
         EVENTS => check_event(new, old, &mut causes)?,
-        CRDS => check_crd(new, &mut causes),
-        _ if kind.origin == Origin::Registered => check_value(&kind.schema, new, old, At::Root, &mut causes),
+        CRDS => check_crd(new, old, &mut causes),
+        _ if kind.origin == Origin::Registered => {
+            match (part, kind.schema.field("status").zip(new.get("status"))) {
+                (Part::Status, Some((schema, status))) => {
+                    check_value(
+                        schema,
+                        status,
+                        old.and_then(|old| old.get("status")),
+                        At::Root.field("status"),
+                        &mut causes,
+                    );
+                }
+                (Part::Status, None) => {}
+                _ => check_value(&kind.schema, new, old, At::Root, &mut causes),
+            }
+            kind.scale.iter().for_each(|paths| paths.check(new, part, &mut causes));
+            check_rules(&kind.schema, new, old, &mut causes, warnings)?;
+        }
         // A write to the status or the metadata passes, however the rest was seeded.
         _ if kind.is_typed() && old.is_none_or(|old| !equal_except(old, new, &["metadata", "status"])) => {
             check_builtin(kind, new, old, &mut causes);
@@ -37,6 +60,13 @@ pub(crate) fn validate(
         _ => {}
     }
     kind.unless_valid(new, &causes)?;
+    if kind.resource == CRDS && old.is_none() {
+        let mut formats = BTreeSet::new();
+        for version in new["spec"].items("versions") {
+            find_unknown_formats(&version["schema"]["openAPIV3Schema"], &mut formats);
+        }
+        warnings.extend(formats.into_iter().map(|format| format!("unrecognized format {format:?}")));
+    }
     warn_of_finalizers(new, old, warnings);
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! The pruning and defaulting that follow from a CRD's schema.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::model::{ENVELOPE, Schema};
-use crate::testing::cluster::protocol::at::At;
+use super::model::{ENVELOPE, SCHEMALESS, Schema};
+use crate::testing::cluster::protocol::{at::At, object::entries};
 
 /// What becomes of a null in a field that is not nullable and has no default.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +20,12 @@ impl Schema {
             Value::Object(map) => {
                 map.retain(|name, value| match self.field(name) {
                     _ if self.is_resource && !matches!(at, At::Root) && ENVELOPE.contains(&name.as_str()) => {
+                        if name == "metadata" && value.is_null() {
+                            *value = json!({});
+                        }
+                        if let Some(envelope) = SCHEMALESS.field(name) {
+                            envelope.conform(value, At::Field(&at, name), Nulls::Prune, unknown);
+                        }
                         true
                     }
                     Some(field) => {
@@ -50,9 +56,47 @@ impl Schema {
         }
     }
 
+    /// Drops undeclared fields, and fills in nothing.
+    pub(crate) fn prune(&self, value: &mut Value) {
+        match (value, &self.items) {
+            (Value::Object(map), _) => map.retain(|name, value| match self.field(name) {
+                _ if self.is_resource && ENVELOPE.contains(&name.as_str()) => true,
+                Some(field) => {
+                    field.prune(value);
+                    true
+                }
+                None => self.preserves_unknown,
+            }),
+            (Value::Array(items), Some(schema)) => items.iter_mut().for_each(|item| schema.prune(item)),
+            _ => {}
+        }
+    }
+
     fn default_null(&self, value: &mut Value) {
         if let (Value::Null, false, Some(default)) = (&value, self.nullable, &self.default) {
             value.clone_from(default);
+        }
+    }
+
+    /// The first embedded resource whose `apiVersion`, `kind` or metadata cannot be read.
+    pub(crate) fn find_malformed_resource(&self, value: &Value, at: At) -> Option<String> {
+        if self.is_resource && !matches!(at, At::Root) {
+            let null =
+                ["apiVersion", "kind"].into_iter().find(|it| value.get(it).is_some_and(Value::is_null));
+            let problem = null.map(|field| format!("{at}.{field}: Invalid value: null: must be a string"));
+            if let Some(problem) =
+                problem.or_else(|| SCHEMALESS.find_mistyped(value, at).filter(|_| value.is_object()))
+            {
+                return Some(problem);
+            }
+        }
+        match value {
+            _ if !self.embeds => None,
+            Value::Array(items) => (items.iter().enumerate()).find_map(|(index, item)| {
+                self.items.as_ref()?.find_malformed_resource(item, at.index(index))
+            }),
+            _ => entries(value)
+                .find_map(|(name, it)| self.field(name)?.find_malformed_resource(it, at.field(name))),
         }
     }
 

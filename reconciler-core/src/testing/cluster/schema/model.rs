@@ -8,8 +8,6 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::testing::cluster::protocol::object::entries;
-
 #[derive(Clone, Default)]
 pub(crate) struct Schema {
     pub(crate) json_type: Option<Type>,
@@ -25,6 +23,20 @@ pub(crate) struct Schema {
     pub(crate) maximum: Option<f64>,
     pub(crate) exclusive_minimum: bool,
     pub(crate) exclusive_maximum: bool,
+    pub(crate) multiple_of: Option<f64>,
+    pub(crate) pattern: Option<String>,
+    pub(crate) all_of: Vec<Schema>,
+    pub(crate) any_of: Vec<Schema>,
+    pub(crate) one_of: Vec<Schema>,
+    pub(crate) not: Option<Arc<Schema>>,
+    /// The entries of `x-kubernetes-validations`.
+    pub(crate) rules: Vec<Value>,
+    /// Whether there are rules here or anywhere below.
+    pub(crate) has_rules: bool,
+    /// Whether there is an embedded resource anywhere below.
+    pub(crate) embeds: bool,
+    /// What a CRD says of `metadata`, which is at most how its name may be.
+    pub(crate) naming: Option<Arc<Schema>>,
     pub(crate) min_size: Option<usize>,
     pub(crate) max_size: Option<usize>,
     pub(crate) preserves_unknown: bool,
@@ -171,53 +183,30 @@ impl Schema {
 
     /// The same, with the fields that every object has.
     pub(crate) fn enveloped(mut self) -> Self {
+        self.naming = self.properties.remove("metadata");
         self.properties.extend(SCHEMALESS.properties.clone());
         self
     }
 
-    /// Reads a CRD's `openAPIV3Schema`, or a part of it.
-    pub(crate) fn parse(open_api: &Value) -> Self {
-        let child = |value: &Value| Arc::new(Self::parse(value));
-        let texts = |value: &Value| {
-            value.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
-        };
-        let mut schema = Self::default();
-        for (keyword, value) in entries(open_api).filter(|(_, value)| !value.is_null()) {
-            let (text, flag) = (value.as_str().unwrap_or_default(), value.as_bool() == Some(true));
-            let size = || value.as_u64().and_then(|size| size.try_into().ok());
-            match keyword.as_str() {
-                "type" => schema.json_type = Type::parse(text),
-                "format" => text.clone_into(&mut schema.format),
-                "properties" => {
-                    schema.properties = entries(value).map(|(name, it)| (name.clone(), child(it))).collect();
-                }
-                "additionalProperties" if value.is_object() => {
-                    schema.additional_properties = Some(child(value));
-                }
-                "additionalProperties" if flag => {
-                    schema.additional_properties = Some(Arc::new(Self { nullable: true, ..Self::default() }));
-                }
-                "items" => schema.items = Some(child(value)),
-                "nullable" => schema.nullable = flag,
-                "default" => schema.default = Some(value.clone()),
-                "required" => schema.required = texts(value),
-                "enum" => schema.choices = value.as_array().cloned().unwrap_or_default(),
-                "minimum" => schema.minimum = value.as_f64(),
-                "maximum" => schema.maximum = value.as_f64(),
-                "exclusiveMinimum" => schema.exclusive_minimum = flag,
-                "exclusiveMaximum" => schema.exclusive_maximum = flag,
-                "minLength" | "minItems" | "minProperties" => schema.min_size = size(),
-                "maxLength" | "maxItems" | "maxProperties" => schema.max_size = size(),
-                "x-kubernetes-preserve-unknown-fields" => schema.preserves_unknown = flag,
-                "x-kubernetes-embedded-resource" => schema.is_resource = flag,
-                "x-kubernetes-int-or-string" => schema.int_or_string = flag,
-                "x-kubernetes-list-type" => schema.list_type = ListType::parse(text),
-                "x-kubernetes-list-map-keys" => schema.list_keys = texts(value),
-                "x-kubernetes-map-type" => schema.map_type = MapType::parse(text),
-                _ => {}
-            }
+    /// Each item of a list, with the one that it was in `old`. Only a list with keys can tell.
+    pub(crate) fn correlate<'a>(
+        &self,
+        items: &'a [Value],
+        old: Option<&'a Value>,
+    ) -> impl Iterator<Item = (&'a Value, Option<&'a Value>)> {
+        let old = old.and_then(Value::as_array).filter(|_| self.list_type == ListType::Map);
+        let old: BTreeMap<_, _> = old.into_iter().flatten().map(|item| (self.identity(item), item)).collect();
+        items.iter().map(move |item| {
+            (item, if old.is_empty() { None } else { old.get(&self.identity(item)).copied() })
+        })
+    }
+
+    /// The schema that validates a field.
+    pub(crate) fn validator_of(&self, name: &str) -> Option<&Self> {
+        match name {
+            "metadata" if self.naming.is_some() => self.naming.as_deref(),
+            _ => self.field(name),
         }
-        schema
     }
 
     pub(crate) fn field(&self, name: &str) -> Option<&Self> {

@@ -10,6 +10,7 @@ use crate::testing::cluster::{
     protocol::object::Object,
     rules::{
         builtin::prepare::CLAIM_PROTECTION,
+        crds::establish,
         metadata::{FOREGROUND, ORPHAN},
     },
     schema::model::SCHEMALESS,
@@ -48,7 +49,14 @@ impl Server {
         match (before, after) {
             (Some(gone), None) => self.after_removal(gone),
             (_, Some(object)) if object.value.is_deleting() => self.during_deletion(&object.key),
+            (_, Some(crd)) if crd.key.resource() == CRDS => self.accept_names(crd),
             _ => {}
+        }
+    }
+
+    fn accept_names(&mut self, crd: &Stored) {
+        if crd.value["status"]["acceptedNames"] != crd.value["spec"]["names"] {
+            self.store.put(crd.edited(establish));
         }
     }
 

@@ -6,6 +6,7 @@ mod collector;
 mod delete;
 mod eviction;
 mod feed;
+mod install;
 mod patch;
 mod read;
 pub(super) mod reply;

@@ -12,7 +12,7 @@ use super::{
 use crate::testing::cluster::{
     protocol::{
         object::{Object, value_at},
-        refusal::{Refusal, Result},
+        refusal::{Cause, Refusal, Result},
         request::Call,
     },
     storage::{
@@ -32,11 +32,10 @@ impl Server {
         if let Some(paths) = target.scale().filter(|_| !target.kind.is_builtin())
             && value_at(&object.read_as(&target.kind), &paths.wanted).is_null()
         {
-            let message = format_args!(
-                "Internal error occurred: the spec replicas field \".{}\" does not exist",
-                paths.wanted
-            );
-            return Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message));
+            let why = format!(r#"the spec replicas field ".{}" does not exist"#, paths.wanted);
+            let message = format!("Internal error occurred: {why}");
+            return Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message)
+                .because(&[Cause::new("", "", why)]));
         }
         Ok(Reply::json(StatusCode::OK, target.show(call, &object)))
     }

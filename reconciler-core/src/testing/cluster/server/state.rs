@@ -20,7 +20,11 @@ use crate::{
             request::{Call, DEFAULT_NAMESPACE, Form},
             wire,
         },
-        rules::{admission, crds::check_crd, rbac::User},
+        rules::{
+            admission,
+            crds::{check_crd, establish, fill_crd},
+            rbac::User,
+        },
         storage::{
             store::Store,
             stored::{Key, Stored},
@@ -135,17 +139,32 @@ impl Server {
         let managers = object.meta_mut().unset("managedFields").as_ref().and_then(Managers::parse);
         let key = Key::new(kind.collection(), object.namespace(), object.name());
         if kind.resource == CRDS {
+            fill_crd(&mut object);
+            establish(&mut object);
             let mut causes = Vec::new();
-            check_crd(&object, &mut causes);
+            check_crd(&object, None, &mut causes);
             kind.unless_valid(&object, &causes)?;
         }
-        self.catalog.learn(kind, &object);
-        self.store.put(Stored::new(key, object, managers.unwrap_or_default()));
+        let stored = Stored::new(key, object, managers.unwrap_or_default()).taken_as(kind);
+        self.learn(kind, &stored);
+        self.store.put(stored);
         self.store.forget_uncollected();
         Ok(())
     }
 
-    fn ensure_namespace(&mut self, name: &str) {
+    /// Takes note of what `object`, which is about to be stored, says about kinds.
+    pub(crate) fn learn(&mut self, kind: &Kind, object: &Stored) {
+        if let Some(old) = (kind.resource == CRDS).then(|| self.store.get(&object.key)).flatten() {
+            if old.value["spec"] == object.value["spec"] {
+                return;
+            }
+            // They would go on showing objects by the old schema.
+            self.store.end_watches(object.value.name());
+        }
+        self.catalog.learn(kind, &object.value);
+    }
+
+    pub(crate) fn ensure_namespace(&mut self, name: &str) {
         let key = Key::new(NAMESPACES, "", name);
         if self.store.get(&key).is_none() {
             let mut namespace =

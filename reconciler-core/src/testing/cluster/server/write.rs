@@ -151,7 +151,7 @@ impl Server {
         }
         self.identify(&mut value);
         self.prepare(kind, &mut value, None)?;
-        validate(kind, &value, None, warnings)?;
+        validate(kind, Part::Main, &value, None, warnings)?;
         if call.method == Method::POST
             && version_of(&value).is_ok_and(|version| version.is_some())
             && !dry_run
@@ -162,7 +162,7 @@ impl Server {
         if let Some(existing) = self.store.get(&key) {
             return Err(kind.already_exists(value.name(), existing.value.is_deleting()));
         }
-        let created = self.commit(kind, Stored::new(key, value, managers), dry_run);
+        let created = self.commit(kind, Stored::written(kind, key, value, managers), dry_run);
         Ok(Reply::json(StatusCode::CREATED, target.show(call, &created)))
     }
 
@@ -210,11 +210,11 @@ impl Server {
         if target.part != Part::Status && changes_spec(kind, &before, &value) {
             value.bump_generation();
         }
-        validate(kind, &value, Some(&before), warnings)?;
+        validate(kind, target.part, &value, Some(&before), warnings)?;
 
         let is_same = value == *before && draft.managers.same_ownership(&old.managers);
         convert(kind.collection(), &mut value, old.value.text("apiVersion"));
-        let new = Stored::new(old.key.clone(), value, draft.managers);
+        let new = Stored::written(kind, old.key.clone(), value, draft.managers);
         let shown = if self.is_released(&new) {
             // Nothing of this write is stored: watchers see the old object go.
             if !dry_run {
@@ -231,12 +231,11 @@ impl Server {
 
     /// Adds what the server itself writes, which has no owner.
     fn prepare(&mut self, kind: &Kind, new: &mut Value, old: Option<&Value>) -> Result<()> {
-        admission::complete(&kind.resource, new);
-        if !kind.is_typed() {
-            return Ok(());
+        if kind.is_typed() {
+            prepare_builtin(kind, new, old);
         }
-        prepare_builtin(kind, new, old);
-        if kind.resource != "services" {
+        admission::complete(&kind.resource, new);
+        if !kind.is_typed() || kind.resource != "services" {
             return Ok(());
         }
         let (serial, prefix) = (self.next_serial(), Key::prefix(&kind.resource, ""));
@@ -250,7 +249,7 @@ impl Server {
         if dry_run {
             return Arc::new(object);
         }
-        self.catalog.learn(kind, &object.value);
+        self.learn(kind, &object);
         self.store.put(object)
     }
 }

@@ -13,9 +13,11 @@ use crate::testing::cluster::{
     kinds::{convert::convert, kind::Kind},
     merge::managers::Managers,
     protocol::{
+        at::At,
         object::{Object, entries},
         wire,
     },
+    schema::{conform::Nulls, model::Schema},
 };
 
 /// `<resource>/<namespace>/<name>`, which sorts as lists do.
@@ -47,30 +49,64 @@ pub(crate) struct Stored {
     /// Without `managedFields`.
     pub(crate) value: Value,
     pub(crate) managers: Managers,
+    /// The schema by which it was pruned and defaulted. After a change of the CRD, each read does that anew.
+    conforms_to: Option<Arc<Schema>>,
     json: OnceLock<Bytes>,
 }
 
 impl Stored {
     pub(crate) fn new(key: Key, value: Value, managers: Managers) -> Self {
-        Self { key, value, managers, json: OnceLock::new() }
+        Self { key, value, managers, conforms_to: None, json: OnceLock::new() }
+    }
+
+    /// `value`, which follows the schema of `kind` but perhaps lacks a status, as it is read back from storage.
+    pub(crate) fn written(kind: &Kind, key: Key, mut value: Value, managers: Managers) -> Self {
+        if let Some(schema) = &kind.stored_as {
+            let lacks_default = value.get("status").is_none()
+                && schema.field("status").is_some_and(|it| it.default.is_some());
+            if lacks_default || !Arc::ptr_eq(schema, &kind.schema) {
+                schema.conform(&mut value, At::Root, Nulls::Prune, &mut Vec::new());
+            }
+        }
+        Self::new(key, value, managers).taken_as(kind)
+    }
+
+    /// Counts as following today's CRD of `kind`.
+    pub(crate) fn taken_as(self, kind: &Kind) -> Self {
+        Self { conforms_to: kind.stored_as.clone(), ..self }
+    }
+
+    /// The storage schema of `kind`, unless a read can do without it.
+    fn to_conform_to<'a>(&self, kind: &'a Kind) -> Option<&'a Arc<Schema>> {
+        kind.stored_as.as_ref().filter(|schema| {
+            !Arc::ptr_eq(schema, &kind.schema)
+                || !self.conforms_to.as_ref().is_some_and(|it| Arc::ptr_eq(it, schema))
+        })
     }
 
     pub(crate) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
         let mut value = self.value.clone();
         edit(&mut value);
-        Self::new(self.key.clone(), value, self.managers.clone())
+        Self {
+            conforms_to: self.conforms_to.clone(),
+            ..Self::new(self.key.clone(), value, self.managers.clone())
+        }
     }
 
     /// A copy in the version of `kind`.
     pub(crate) fn value_as(&self, kind: &Kind) -> Value {
         let mut value = self.value.clone();
         convert(self.key.resource(), &mut value, &kind.api_version);
+        if let Some(schema) = self.to_conform_to(kind) {
+            schema.conform(&mut value, At::Root, Nulls::Prune, &mut Vec::new());
+            kind.schema.prune(&mut value);
+        }
         value
     }
 
     /// As `kind` shows it, without a copy if that is as it is stored.
     pub(crate) fn read_as(&self, kind: &Kind) -> Cow<'_, Value> {
-        if self.value["apiVersion"] == kind.api_version {
+        if self.value["apiVersion"] == kind.api_version && self.to_conform_to(kind).is_none() {
             Cow::Borrowed(&self.value)
         } else {
             Cow::Owned(self.value_as(kind))

@@ -11,6 +11,7 @@ use crate::testing::cluster::{
         object::{Object, entries, is_blank, is_zero, items_mut},
         quantity::Quantity,
     },
+    rules::crds::{drop_empty_keywords, fill_crd},
 };
 
 pub(crate) fn fill_defaults(type_name: &str, it: &mut Value) {
@@ -209,6 +210,10 @@ fn fill_other(type_name: &str, it: &mut Value) {
         "networking.v1.NetworkPolicySpec" => {
             let egress = it.get("egress").map(|_| "Egress");
             it.fill("policyTypes", Value::from_iter(iter::once("Ingress").chain(egress)));
+        }
+        "apiextensions.v1.CustomResourceDefinition" => fill_crd(it),
+        "apiextensions.v1.CustomResourceValidation" => {
+            it.get_mut("openAPIV3Schema").into_iter().for_each(drop_empty_keywords);
         }
         "networking.v1.NetworkPolicyPort" => it.fill("protocol", "TCP"),
         "discovery.v1.EndpointPort" => fill_all(it, json!({ "name": "", "protocol": "TCP" })),
