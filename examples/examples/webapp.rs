@@ -11,6 +11,7 @@ use kube::{Api, Client, api::Patch};
 use reconciler_core::{Manifests, offline_client, prelude::*};
 use reconciler_examples::{
     demo::{self, Target, say, until},
+    pretend,
     webapp::{self, WebApp, WebAppSpec},
 };
 use serde_json::{from_value, json};
@@ -81,10 +82,8 @@ async fn life(client: Client) -> Result<()> {
 
 /// Plays the part of Kubernetes' Deployment controller, which the embedded cluster lacks.
 async fn roll_out(deployments: &Api<Deployment>) -> Result<()> {
-    say("cluster", "the Deployment becomes available");
-    let generation = deployments.get(NAME).await?.metadata.generation;
-    let status =
-        json!({"observedGeneration": generation, "conditions": [{"type": "Available", "status": "True"}]});
+    say("cluster", "the Deployment rolls out");
+    let status = pretend::rolled_out(&deployments.get(NAME).await?);
     deployments.patch_status(NAME, &Default::default(), &Patch::Merge(json!({"status": status}))).await?;
     Ok(())
 }

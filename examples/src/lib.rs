@@ -1,8 +1,10 @@
-//! Example operators. Each module but `demo` is an operator's own code, and can be copied as it is.
-//! The programs that run them are in `examples/`.
+//! Example operators. Each module but `demo` and `pretend` is an operator's own code, and can be copied
+//! as it is. The programs that run them are in `examples/`.
 
 pub mod audit;
 pub mod bucket;
 pub mod demo;
+pub mod pretend;
+pub mod store;
 pub mod vpc;
 pub mod webapp;

@@ -6,8 +6,9 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Service},
 };
 use kube::{Client, CustomResource, ResourceExt, core::Selector};
-use md5::{Digest, Md5};
-use reconciler_core::{Controller, Election, Metrics, Operator, Watch, child_name, prelude::*};
+use reconciler_core::{
+    Controller, Election, Metrics, Operator, Watch, child_name, content_digest, prelude::*,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
@@ -73,15 +74,12 @@ impl ReconcileKind<WebApp> for WebApps {
                 app.conditions_mut().mark_false(WebAppCondition::Configured, "ConfigMapMissing", message);
                 return Ok(Outcome::Done);
             };
-            digest = Some(format!(
-                "{:032x}",
-                u128::from_be_bytes(Md5::digest(json!(config.data).to_string()).into())
-            ));
+            digest = Some(content_digest([&config])?);
         }
         app.conditions_mut().mark_true(WebAppCondition::Configured);
 
         let deployment = ctx.apply(deployment(app, digest.as_deref())?).await?;
-        app.conditions_mut().mirror(WebAppCondition::Available, &deployment, "Available");
+        app.conditions_mut().mirror_ready(WebAppCondition::Available, &deployment);
 
         let service = ctx.apply(service(app)?).await?;
         let url = format!("http://{}.{}.svc", service.name_any(), service.namespace().unwrap_or_default());

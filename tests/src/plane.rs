@@ -45,7 +45,7 @@ pub struct PrivatePlane {
 }
 
 impl PrivatePlane {
-    /// Starts one with these flags of `tests/control-plane up`: `--audit`, `--no-gc`.
+    /// Starts one with these flags of `tests/control-plane up`: `--audit`, `--no-gc`, `--workloads`.
     ///
     /// A test that does not pass `--no-gc` must have `real_with_gc` in its name.
     pub async fn start(flags: &[&str]) -> Self {

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::Value;
 
 use super::{
-    fields::has_lost,
+    fields::{drop_others_items, has_lost},
     parts::{AUTHORED, body},
     quantity::respelled,
 };
@@ -41,11 +41,13 @@ pub(super) fn is_applied(
     our_fields: Option<&str>,
 ) -> bool {
     let has_values = || {
-        let [manifest, child] = respelled(manifest, child);
-        let keeps =
-            |fields: Value| !body(&manifest).any(|(name, ours)| has_lost(&fields, name, ours, &child[name]));
-        body(&manifest).all(|(name, ours)| contains(&child[name], ours))
-            && our_fields.is_none_or(|fields| serde_json::from_str(fields).is_ok_and(keeps))
+        let Ok(fields) = our_fields.map(serde_json::from_str::<Value>).transpose() else { return false };
+        let [manifest, mut child] = respelled(manifest, child);
+        fields.iter().for_each(|fields| drop_others_items(&mut child, fields));
+        body(&manifest).all(|(name, ours)| {
+            contains(&child[name], ours)
+                && !fields.iter().any(|fields| has_lost(fields, name, ours, &child[name]))
+        })
     };
     has_metadata(manifest, child)
         && match receipt {

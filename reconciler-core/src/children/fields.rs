@@ -6,6 +6,26 @@ use serde_json::{Map, Value, json};
 const SPARED: [(&str, &str); 3] =
     [("f:spec", "f:replicas"), ("f:metadata", "f:finalizers"), ("f:metadata", "f:ownerReferences")];
 
+/// Drops the items of lists that others have added beside those in `fields`.
+pub(super) fn drop_others_items(value: &mut Value, fields: &Value) {
+    match value {
+        Value::Object(members) => {
+            for (step, inner) in steps(fields) {
+                if let Some(member) = step.strip_prefix("f:").and_then(|name| members.get_mut(name)) {
+                    drop_others_items(member, inner);
+                }
+            }
+        }
+        Value::Array(items) if steps(fields).next().is_some() => {
+            let ours = Items::new(fields);
+            items.retain_mut(|item| {
+                ours.fields_of(item).map(|inner| drop_others_items(item, inner)).is_some()
+            });
+        }
+        _ => {}
+    }
+}
+
 /// Whether the member `name`, or a part of it, is no longer among `fields` and is not as in the manifest. Whoever
 /// adds to an atomic map or list takes all of it.
 ///
@@ -27,12 +47,8 @@ fn has_lost_at(fields: Option<&Value>, ours: &Value, stored: &Value) -> bool {
             members.iter().any(|(name, ours)| has_lost(fields, name, ours, &stored[name]))
         }
         (Value::Array(ours), Value::Array(stored)) => {
-            let items =
-                Vec::from_iter(steps(fields).filter_map(|(step, inner)| Some((Item::parse(step)?, inner))));
-            ours.iter().zip(stored).any(|(ours, stored)| {
-                let inner = items.iter().find_map(|(item, inner)| item.is(stored).then_some(*inner));
-                has_lost_at(inner, ours, stored)
-            })
+            let items = Items::new(fields);
+            ours.iter().zip(stored).any(|(ours, stored)| has_lost_at(items.fields_of(stored), ours, stored))
         }
         _ => false,
     }
@@ -93,6 +109,19 @@ fn unite(all: &mut Value, more: &Value) {
 
 fn steps(fields: &Value) -> impl Iterator<Item = (&String, &Value)> {
     fields.as_object().into_iter().flatten().filter(|(step, _)| *step != ".")
+}
+
+/// The items that the set of one list names.
+struct Items<'a>(Vec<(Item, &'a Value)>);
+
+impl<'a> Items<'a> {
+    fn new(fields: &'a Value) -> Self {
+        Self(steps(fields).filter_map(|(step, inner)| Some((Item::parse(step)?, inner))).collect())
+    }
+
+    fn fields_of(&self, value: &Value) -> Option<&'a Value> {
+        self.0.iter().find_map(|(item, inner)| item.is(value).then_some(*inner))
+    }
 }
 
 /// What picks an item of a list.

@@ -18,9 +18,8 @@ impl<K: Object> Context<K> {
     /// longer sets are removed; those that others set stay. When the child is changed or deleted by anyone else,
     /// the hook runs again.
     ///
-    /// No request is sent if nothing would change. Where only the server can tell, it is asked once: after
-    /// someone else has added to one of its lists, and after a restart if it stores a value other than an amount
-    /// of resources differently than it was given.
+    /// No request is sent if nothing would change. Where only the server can tell, it is asked once: after a
+    /// restart, if it stores a value other than an amount of resources differently than it was given.
     ///
     /// # Errors
     ///

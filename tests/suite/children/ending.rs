@@ -9,7 +9,9 @@ use reconciler_tests::{
 };
 use serde_json::json;
 
-use super::{backed_up, create_as, hook, map, owning_maps, sent_at_rest, until_value, value_of};
+use super::{
+    backed_up, create_as, hook, limit_writes, map, owning_maps, sent_at_rest, until_value, value_of,
+};
 use crate::controller::{existing, ready, sent};
 
 fn with_password() -> Script<Widget> {
@@ -77,6 +79,7 @@ async fn delete_in_the_foreground(
     creates: bool,
 ) -> (Script<Widget>, reconciler_tests::Running) {
     existing(world, &["a"]).await;
+    limit_writes(world);
     let script = hook!(|widget, ctx| {
         let mut child = map("child", "");
         child.finalizers_mut().push("tests.example.com/hold".into());

@@ -9,6 +9,7 @@ mod reads;
 mod refusals;
 mod removal;
 mod repairs;
+pub(crate) mod rollouts;
 mod sharing;
 mod takeover;
 mod workloads;
@@ -18,7 +19,7 @@ use kube::{
     ResourceExt,
     api::{ObjectMeta, PostParams},
 };
-use reconciler_core::Watch;
+use reconciler_core::{Watch, testing::Requests};
 use reconciler_tests::{
     Namespaced, Running, World,
     scripted::{Hook, Script, Widget, build, condition, controller, run},
@@ -135,4 +136,9 @@ pub(crate) fn backed_up<K: Namespaced>(mut object: K) -> K {
     let ObjectMeta { name, namespace, labels, annotations, .. } = object.meta().clone();
     *object.meta_mut() = ObjectMeta { name, namespace, labels, annotations, ..Default::default() };
     object
+}
+
+/// Makes an endless fight over ConfigMaps fail its test. Otherwise it would keep a paused clock from ever moving.
+fn limit_writes(world: &World) {
+    world.faults.on(Requests::of::<ConfigMap>().writes()).skip(50).fail(500);
 }

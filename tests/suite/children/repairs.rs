@@ -83,11 +83,12 @@ async fn an_edited_port_is_put_back_and_others_ports_stay(world: World) {
 scenario!(real: an_entry_added_to_an_atomic_map_while_down_is_removed_at_the_start);
 async fn an_entry_added_to_an_atomic_map_while_down_is_removed_at_the_start(world: World) {
     existing(&world, &["a"]).await;
-    let script = hook!(|widget, ctx| ctx.apply(service(&json!([{"port": 80}]))).await?);
+    let script = hook!(|widget, ctx| ctx.apply(service(&json!([{"port": 80, "name": "http"}]))).await?);
     let mut running = owning::<Service>(&world, &script);
     ready(&world, "a").await;
     let edits = [
         (json!({"sessionAffinity": "ClientIP"}), &[][..]),
+        (json!({"ports": [{"port": 9090, "name": "metrics"}, {"port": 80, "name": "http"}]}), &[]),
         (json!({"selector": {"track": "none"}}), &["patch web -> 200"]),
         (json!({}), &[]),
     ];

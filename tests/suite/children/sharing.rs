@@ -2,14 +2,14 @@
 
 use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
 use kube::{Api, ResourceExt};
-use reconciler_core::{Watch, prelude::*, testing::Requests};
+use reconciler_core::{Election, Operator, Watch, prelude::*, testing::Requests};
 use reconciler_tests::{
     Running, World, eventually, scenario,
     scripted::{Hook, Script, Widget, build, controller, named, run},
 };
 use serde_json::{Value, json};
 
-use super::{failure, hook, map, object, sent_at_rest, set_value, until_value, value_of};
+use super::{failure, hook, limit_writes, map, object, sent_at_rest, set_value, until_value, value_of};
 use crate::controller::{existing, ready, resize, second_namespace, sent};
 
 /// `a` and `b` each put a common entry and one of their own into `common`, until their size is negative.
@@ -73,8 +73,30 @@ async fn so_does_an_unowned_one_in_another_namespace(world: World) {
     life(&world, &elsewhere, || Watch::new().namespace(&elsewhere.namespace).unowned(), 0).await;
 }
 
+scenario!(a_new_leader_writes_nothing_and_removes_what_the_old_one_made);
+async fn a_new_leader_writes_nothing_and_removes_what_the_old_one_made(world: World) {
+    existing(&world, &["a"]).await;
+    let replica = |identity: &str, script: &Script<Widget>| {
+        let owning = controller::<Widget>(&world, script.clone()).owns(Watch::<ConfigMap>::new().unowned());
+        let election = Election::new().namespace(&world.namespace).identity(identity);
+        let operator =
+            Operator::new(world.operator.clone(), "sharer").controller(owning).leader_election(election);
+        Running::start(|stop| operator.run_until(stop))
+    };
+    let first = replica("first", &contributing(&world.namespace));
+    ready(&world, "a").await;
+    let script = contributing(&world.namespace);
+    let _second = replica("second", &script);
+    first.stop().await;
+    script.reached(Hook::Reconcile, "a", 1).await;
+    world.delete::<Widget>("a").await;
+    world.gone::<Widget>("a").await;
+    assert_eq!(sent::<ConfigMap>(&world), ["patch common -> 201", "delete common -> 200"]);
+}
+
 scenario!(owners_that_disagree_say_so_instead_of_fighting);
 async fn owners_that_disagree_say_so_instead_of_fighting(world: World) {
+    limit_writes(&world);
     existing(&world, &["a", "b"]).await;
     let script = contributing(&world.namespace);
     let _running = start(&world, &script, Watch::new().shared());

@@ -12,7 +12,7 @@ use reconciler_tests::{
 };
 use serde_json::json;
 
-use super::{create_as, deployment, hook, managers, map, object, owning_maps, sent_at_rest};
+use super::{create_as, deployment, hook, limit_writes, managers, map, object, owning_maps, sent_at_rest};
 use crate::controller::{existing, ready, resize, sent};
 
 fn taking_over<K: Object>(world: &World, script: &Script<Widget>, former: &[&str]) -> Running {
@@ -90,6 +90,7 @@ fn pruning(prefix: &'static str) -> Script<Widget> {
 scenario!(two_controllers_of_one_kind_prune_only_their_own);
 async fn two_controllers_of_one_kind_prune_only_their_own(world: World) {
     existing(&world, &["a"]).await;
+    limit_writes(&world);
     let scripts = ["blue", "green"].map(|agent| (agent, pruning(agent)));
     let start = |(agent, script): &(&str, Script<Widget>)| {
         run(controller::<Widget>(&world, script.clone()).agent(*agent).owns(Watch::<ConfigMap>::new()))

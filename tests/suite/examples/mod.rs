@@ -2,4 +2,5 @@
 
 mod audit;
 mod bucket;
+pub(crate) mod store;
 mod webapp;

@@ -15,7 +15,10 @@ use reconciler_core::{
     prelude::*,
     testing::{Requests, Verb},
 };
-use reconciler_examples::webapp::{self, CONFIG_DIGEST, WebApp, WebAppSpec};
+use reconciler_examples::{
+    pretend,
+    webapp::{self, CONFIG_DIGEST, WebApp, WebAppSpec},
+};
 use reconciler_tests::{Running, World, eventually, scenario};
 use serde_json::{from_value, json};
 
@@ -47,9 +50,7 @@ async fn create_config(world: &World) {
 
 /// Neither server runs the Deployment controller.
 async fn roll_out(world: &World) -> Deployment {
-    let generation = world.until(NAME, "created", |_: &Deployment| true).await.metadata.generation;
-    let status =
-        json!({"observedGeneration": generation, "conditions": [{"type": "Available", "status": "True"}]});
+    let status = pretend::rolled_out(&world.until(NAME, "created", |_| true).await);
     let deployment = world.patch_status(NAME, status).await;
     world.until(NAME, "ready", |app: &WebApp| app.conditions().is_ready()).await;
     deployment

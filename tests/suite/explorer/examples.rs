@@ -10,6 +10,7 @@ use reconciler_core::{
     testing::{Explorer, Moment},
 };
 use reconciler_examples::{
+    pretend,
     vpc::{
         self, Vpc, VpcCondition, VpcSpec,
         cloud::{Cloud, Request, Sdk},
@@ -117,8 +118,7 @@ fn a_run_of_vpc_repeats_to_the_letter() {
 async fn roll_out(client: Client, (): &()) -> Result<(), Failure> {
     let deployments = Api::<Deployment>::default_namespaced(client);
     for deployment in deployments.list(&Default::default()).await? {
-        let available = json!({"type": "Available", "status": "True"});
-        let status = json!({"observedGeneration": deployment.metadata.generation, "conditions": [available]});
+        let status = pretend::rolled_out(&deployment);
         deployments
             .patch_status(
                 &deployment.name_any(),

@@ -12,7 +12,10 @@ use reconciler_core::{
     Manifests, Metrics, offline_client,
     testing::{Faults, Requests},
 };
-use reconciler_examples::webapp::{self, WebApp};
+use reconciler_examples::{
+    pretend,
+    webapp::{self, WebApp},
+};
 use reconciler_tests::{PrivatePlane, Running, World, eventually};
 use serde_json::json;
 
@@ -118,8 +121,7 @@ async fn it_lives_as_its_service_account_and_nothing_is_refused_real_with_gc() {
 
 /// Plays the Deployment controller.
 async fn roll_out(world: &World, generation: i64) {
-    world.until("shop", "applied", |it: &Deployment| it.metadata.generation == Some(generation)).await;
-    let status =
-        json!({"observedGeneration": generation, "conditions": [{"type": "Available", "status": "True"}]});
-    world.patch_status::<Deployment>("shop", status).await;
+    let applied =
+        world.until("shop", "applied", |it: &Deployment| it.metadata.generation == Some(generation)).await;
+    world.patch_status::<Deployment>("shop", pretend::rolled_out(&applied)).await;
 }
