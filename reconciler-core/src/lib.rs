@@ -38,8 +38,10 @@ pub use context::{Context, FinalizeKind, ReconcileKind};
 pub use controller::{Controller, Watch};
 pub use error::Error;
 pub use kind::{GenReconciler, Hooks};
+#[cfg(feature = "cli")]
+pub use operator::Cli;
 #[cfg(feature = "metrics")]
-pub use operator::Metrics;
+pub use operator::{Metrics, Probes};
 pub use operator::{Election, Manifests, Operator, Problem, ProblemKind, offline_client};
 pub use outcome::{Failure, Outcome};
 /// The version of `prometheus-client` whose registry [`Metrics::registry`] takes.

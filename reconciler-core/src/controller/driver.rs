@@ -154,7 +154,7 @@ impl Driver {
         while let Some(action) = self.machine.poll(now) {
             match action {
                 Action::Start { key, causes, memory, waited } => {
-                    self.meter.pass_started(waited, causes);
+                    self.meter.pass_started(now, waited, causes);
                     let worker = Worker { env: env.clone(), pass: pass.clone(), key: key.clone(), memory };
                     let task = self.passes.spawn(worker.run(causes, self.leadership.admit(&key)));
                     self.tasks.insert(task.id(), (key, now));
@@ -183,7 +183,10 @@ impl Driver {
         }
         env.declared.iter().for_each(|declared| declared.source.end_pass(&key));
         self.meter
-            .pass_ended(report.as_ref().map_or(PassResult::Cancelled, PassResult::of), started.elapsed());
+            .pass_ended(report.as_ref().map_or(PassResult::Cancelled, PassResult::of), started);
+        if report.as_ref().is_some_and(Report::timed_out) {
+            self.meter.timed_out();
+        }
         if report.as_ref().is_some_and(Report::panicked) {
             self.meter.panicked();
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::{
     outcome::{Outcome, Retry},
     pass::{Causes, Report},
@@ -43,8 +45,9 @@ impl PassResult {
 pub(crate) trait Meter: Send + Sync {
     /// `depth` keys are ready to run. Since the last call `queued` became so, and `retried` got a timer.
     fn queue_changed(&self, _depth: usize, _queued: u64, _retried: u64) {}
-    fn pass_started(&self, _waited: Duration, _causes: Causes) {}
-    fn pass_ended(&self, _result: PassResult, _took: Duration) {}
+    fn pass_started(&self, _started: Instant, _waited: Duration, _causes: Causes) {}
+    fn pass_ended(&self, _result: PassResult, _started: Instant) {}
+    fn timed_out(&self) {}
     fn panicked(&self) {}
 }
 

@@ -42,7 +42,7 @@ pub(crate) struct Settings {
     pub(super) status: StatusWrites,
     pub(super) class_annotation: Option<&'static str>,
     pub(super) class: Option<String>,
-    pub(super) crd: CrdRecipe,
+    pub(crate) crd: CrdRecipe,
 }
 
 pub(super) enum Trigger {

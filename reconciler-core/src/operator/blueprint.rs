@@ -21,6 +21,8 @@ pub(super) struct Blueprint {
     pub(super) controllers: Vec<Needs>,
     pub(super) election: Option<Rules>,
     pub(super) crds: Crds,
+    pub(super) metrics: Option<SocketAddr>,
+    /// Where they are not served with the metrics.
     pub(super) probes: Option<SocketAddr>,
     pub(super) shutdown_grace: Duration,
 }

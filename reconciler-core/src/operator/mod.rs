@@ -2,6 +2,8 @@
 
 mod blueprint;
 mod checks;
+#[cfg(feature = "cli")]
+mod cli;
 mod crds;
 mod discovery;
 mod election;
@@ -20,8 +22,10 @@ use k8s_openapi::{
 use kube::Client;
 
 use self::blueprint::{Blueprint, Crds};
+#[cfg(feature = "cli")]
+pub use self::cli::Cli;
 #[cfg(feature = "metrics")]
-pub use self::metrics::Metrics;
+pub use self::metrics::{Metrics, Probes};
 pub use self::{
     checks::{Problem, ProblemKind},
     election::Election,
@@ -187,14 +191,15 @@ impl Operator {
         self.controllers.iter().try_for_each(Plan::check)?;
         let election = self.election.as_ref().map(|election| election.rules(&self.name, namespace));
         #[cfg(feature = "metrics")]
-        let probes = self.metrics.as_ref().map(|metrics| metrics.address);
+        let [metrics, probes] = self.metrics.as_ref().map(|it| [it.address, it.probe_address]).unwrap_or_default();
         #[cfg(not(feature = "metrics"))]
-        let probes = None;
+        let [metrics, probes] = [None; 2];
         Ok(Blueprint {
             name: self.name.clone(),
             controllers: self.controllers.iter().map(Plan::needs).collect(),
             election: election.transpose().map_err(|problem| self.invalid(problem))?,
             crds: self.crds.clone(),
+            metrics,
             probes,
             shutdown_grace: self.shutdown_grace,
         })

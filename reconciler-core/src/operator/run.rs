@@ -78,33 +78,30 @@ impl Run {
             return run.with_metrics(operator.controllers, metrics);
         }
         for plan in operator.controllers {
-            run.add(plan, Arc::new(()))?;
+            run.add(plan, |_| Arc::new(()))?;
         }
         Ok(run)
     }
 
     #[cfg(feature = "metrics")]
-    fn with_metrics(mut self, plans: Vec<Plan>, metrics: super::Metrics) -> Result<Self, Error> {
-        let election = self.blueprint.election.as_ref();
-        let instruments = super::metrics::Instruments::new(
-            metrics,
-            self.watches.clone(),
-            self.leadership.clone(),
-            election,
-        );
+    fn with_metrics(mut self, plans: Vec<Plan>, mut metrics: super::Metrics) -> Result<Self, Error> {
+        use super::metrics::{Instruments, serve};
+        let lease_names = self.blueprint.election.iter().flat_map(super::election::Rules::lease_names).collect();
+        let additions = std::mem::take(&mut metrics.additions);
+        let mut instruments = Instruments::new(additions, self.leadership.clone(), lease_names);
         instruments.count(&mut self.client);
         for mut plan in plans {
             instruments.count(&mut plan.settings.client);
-            let meter = instruments.meter(&plan);
-            self.add(plan, meter)?;
+            self.add(plan, |controller| instruments.measure(controller))?;
         }
-        let serving = instruments.serve()?;
+        let serving = serve(metrics, instruments)?;
         self.tasks.spawn(async { match serving.await {} });
         Ok(self)
     }
 
-    fn add(&mut self, plan: Plan, meter: Arc<dyn Meter>) -> Result<(), Error> {
+    fn add(&mut self, plan: Plan, measure: impl FnOnce(&Assembled) -> Arc<dyn Meter>) -> Result<(), Error> {
         let controller = plan.assemble(self.clock, &self.dice, Some(&self.watches))?;
+        let meter = measure(&controller);
         self.controllers.push((controller, meter));
         Ok(())
     }

@@ -8,6 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{clock::after, failures::Panicked, outcome::Failure};
 
+#[derive(Debug, thiserror::Error)]
+#[error("the hook timed out after {0:?}")]
+pub(super) struct TimedOut(Duration);
+
 /// Turns a panic into a failure.
 // No `async fn`, which would hold `work` twice.
 pub(crate) fn catching<T>(
@@ -29,6 +33,6 @@ pub(super) async fn guarded<T>(
         biased;
         result = catching(hook) => result,
         () = interrupted.cancelled() => Err(Failure::waiting("Interrupted", "the replica stopped in mid-pass")),
-        () = sleep_until(deadline) => Err(Failure::from(format!("the hook timed out after {timeout:?}")).reason("TimedOut")),
+        () = sleep_until(deadline) => Err(Failure::from(TimedOut(timeout)).reason("TimedOut")),
     }
 }

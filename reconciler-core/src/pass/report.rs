@@ -5,6 +5,7 @@ use std::time::Duration;
 use kube::core::Status;
 use tokio::task::JoinError;
 
+use super::guard::TimedOut;
 use crate::{
     api::{Version, retry_after},
     failures::Panicked,
@@ -40,6 +41,10 @@ impl Report {
             failure.downcast_ref::<Panicked>().is_some()
                 || failure.downcast_ref().is_some_and(JoinError::is_panic)
         })
+    }
+
+    pub(crate) fn timed_out(&self) -> bool {
+        self.failures().any(|failure| failure.downcast_ref::<TimedOut>().is_some())
     }
 
     pub(crate) fn backs_off(&self) -> bool {

@@ -98,6 +98,19 @@ impl Source {
         self.shares.read().values().map(|share| Arc::clone(share)).collect()
     }
 
+    /// What keeps the operator from being ready. A namespace that is refused does not, while another is served.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn unsynced(&self) -> Vec<String> {
+        let caches = self.caches();
+        let serves_any = caches.iter().any(|cache| cache.health() == Health::Synced);
+        let is_amiss = |cache: &&Arc<Cache>| match cache.health() {
+            Health::Synced => false,
+            Health::Refused(_) => !serves_any,
+            Health::Starting | Health::Failing(_) => true,
+        };
+        caches.iter().filter(is_amiss).map(|cache| cache.subject()).collect()
+    }
+
     /// The objects that the watches have shown.
     pub(crate) fn objects(&self) -> Vec<Arc<RawObject>> {
         let of = |cache: &Arc<Cache>| Vec::from_iter(cache.store().watched_objects().cloned());

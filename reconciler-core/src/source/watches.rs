@@ -98,10 +98,6 @@ impl Watches {
         }
     }
 
-    pub(crate) fn caches(&self) -> Vec<Arc<Cache>> {
-        self.0.wanted.lock().iter().filter_map(Weak::upgrade).map(|wanted| wanted.cache.clone()).collect()
-    }
-
     /// Resolves when each cache is filled or has failed once. Reads of such a one fail and say why.
     pub(crate) async fn tried(&self) {
         self.for_each(|cache| async move { cache.tried().await }).await;

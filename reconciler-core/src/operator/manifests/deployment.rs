@@ -3,8 +3,6 @@
 //! It is put together as JSON, because which fields are optional differs between the Kubernetes versions
 //! that an application can pick for `k8s-openapi`.
 
-use std::net::SocketAddr;
-
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
@@ -25,20 +23,21 @@ pub(super) fn deployment(manifests: &Manifests, operator: &Blueprint) -> Result<
     let strategy = if operator.election.is_some() {
         json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
     } else {
-        // Nothing else keeps the old Pod and the new one apart.
+        // It keeps the old Pod and the new one apart in a rollout. Only an election does so in an eviction.
         json!({"type": "Recreate"})
     };
     let labels = labels(&operator.name);
+    let user = (!manifests.any_user).then_some(USER);
     let mut pod = json!({
         "serviceAccountName": operator.name,
         "terminationGracePeriodSeconds": operator.shutdown_grace.as_secs().saturating_add(SECONDS_AFTER_GRACE).min(i32::MAX as u64),
         "securityContext": {
             "runAsNonRoot": true,
-            "runAsUser": USER,
-            "runAsGroup": USER,
+            "runAsUser": user,
+            "runAsGroup": user,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "containers": [container(manifests, operator.probes)?],
+        "containers": [container(manifests, operator)?],
     });
     if replicas > 1 {
         pod["topologySpreadConstraints"] = json!([{
@@ -60,7 +59,7 @@ pub(super) fn deployment(manifests: &Manifests, operator: &Blueprint) -> Result<
     .map_err(|error| format!("cannot build the Deployment: {error}"))
 }
 
-fn container(manifests: &Manifests, probes: Option<SocketAddr>) -> Result<Value, String> {
+fn container(manifests: &Manifests, operator: &Blueprint) -> Result<Value, String> {
     let Manifests { image, args, .. } = manifests;
     if image.is_empty() || image.contains(char::is_whitespace) {
         return Err(format!("the image {image:?} is empty or has white space in it"));
@@ -78,15 +77,18 @@ fn container(manifests: &Manifests, probes: Option<SocketAddr>) -> Result<Value,
     if !args.is_empty() {
         container["args"] = json!(args);
     }
-    if let Some(address) = probes {
+    let probes = operator.probes.filter(|probes| Some(*probes) != operator.metrics);
+    let ports = [("metrics", operator.metrics), ("probes", probes)];
+    let ports = Vec::from_iter(ports.into_iter().filter_map(|(name, address)| Some((name, address?))));
+    if let Some((port, address)) = ports.last() {
         if !address.ip().is_unspecified() || address.port() == 0 {
             return Err(format!(
                 "the kubelet cannot probe {address}: give `Metrics::new` the address 0.0.0.0 or [::] and a \
                  fixed port"
             ));
         }
-        let probe = |path, period_seconds| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": period_seconds, "timeoutSeconds": 5});
-        container["ports"] = json!([{"name": "metrics", "containerPort": address.port()}]);
+        let probe = |path, period_seconds| json!({"httpGet": {"path": path, "port": port}, "periodSeconds": period_seconds, "timeoutSeconds": 5});
+        container["ports"] = ports.iter().map(|(name, address)| json!({"name": name, "containerPort": address.port()})).collect();
         container["livenessProbe"] = probe("/healthz", 20);
         container["readinessProbe"] = probe("/readyz", 5);
     }

@@ -29,6 +29,7 @@ pub struct Manifests {
     image: String,
     args: Vec<String>,
     replicas: Option<u16>,
+    any_user: bool,
     /// By namespace; `None` is the whole cluster.
     rules: Vec<(Option<String>, PolicyRule)>,
     edits: Vec<Arc<Edit>>,
@@ -44,6 +45,7 @@ impl Manifests {
             image: image.into(),
             args: Vec::new(),
             replicas: None,
+            any_user: false,
             rules: Vec::new(),
             edits: Vec::new(),
         }
@@ -58,6 +60,13 @@ impl Manifests {
     /// Default: 2 with an election, else 1. More than 1 without an election is an error.
     pub fn replicas(mut self, replicas: u16) -> Self {
         self.replicas = Some(replicas);
+        self
+    }
+
+    /// Leaves the user and group to the cluster, as OpenShift demands. The default is 65532. Elsewhere the image
+    /// must then name a numeric user that is not root.
+    pub fn any_user(mut self) -> Self {
+        self.any_user = true;
         self
     }
 
@@ -94,15 +103,32 @@ impl Manifests {
         documents.push(Document::ServiceAccount(account));
         documents.extend(rbac::roles_and_bindings(self, operator)?);
         documents.push(Document::Deployment(Box::new(deployment)));
-        let yaml = serde_saphyr::to_string_multiple(&documents)
-            .map_err(|error| format!("cannot write YAML: {error}"))?;
-        if !documents.iter().any(reads_all_secrets) {
-            return Ok(yaml);
-        }
-        // Also as a comment, since a program that only prints its manifests often logs nothing.
-        tracing::warn!("{}", ALL_SECRETS.join(" "));
-        Ok(format!("# Warning: {}\n{yaml}", ALL_SECRETS.join("\n# ")))
+        to_yaml(&documents)
     }
+}
+
+#[cfg(feature = "cli")]
+pub(super) fn crds_as_yaml(operator: &Blueprint) -> Result<String, String> {
+    to_yaml(&Vec::from_iter(crds::definitions(operator)?.into_iter().map(Box::new).map(Document::Crd)))
+}
+
+fn to_yaml(documents: &[Document]) -> Result<String, String> {
+    let mut yaml = String::new();
+    let secrets = documents.iter().any(reads_all_secrets).then_some(&ALL_SECRETS[..]);
+    for warning in secrets.into_iter().chain(documents.iter().any(is_large).then_some(&LARGE_CRD[..])) {
+        // Also as a comment, since a program that only prints its manifests often logs nothing.
+        tracing::warn!("{}", warning.join(" "));
+        yaml += &format!("# Warning: {}\n", warning.join("\n# "));
+    }
+    let body = serde_saphyr::to_string_multiple(documents).map_err(|error| format!("cannot write YAML: {error}"))?;
+    Ok(yaml + &body)
+}
+
+const LARGE_CRD: [&str; 1] = ["a CRD is too large for a plain `kubectl apply`: add `--server-side`."];
+
+/// A plain apply keeps a copy of the object in an annotation, and those are limited.
+fn is_large(document: &Document) -> bool {
+    serde_json::to_vec(document).is_ok_and(|json| json.len() > 256 * 1024)
 }
 
 const ALL_SECRETS: [&str; 3] = [

@@ -1,7 +1,9 @@
 //! The metrics of passes and queues.
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicU64, time::Duration};
 
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
@@ -20,6 +22,7 @@ const PASS_SECONDS: [f64; 40] = [
 ];
 const QUEUE_SECONDS: [f64; 12] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3];
 
+type Seconds = Gauge<f64, AtomicU64>;
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) struct Families {
@@ -29,6 +32,9 @@ pub(super) struct Families {
     errors: Family<Labels, Counter>,
     terminal_errors: Family<Labels, Counter>,
     panics: Family<Labels, Counter>,
+    timeouts: Family<Labels, Counter>,
+    unfinished: Family<Labels, Seconds>,
+    longest: Family<Labels, Seconds>,
     pass_time: Family<Labels, Histogram>,
     workers: Family<Labels, Gauge>,
     active_workers: Family<Labels, Gauge>,
@@ -59,6 +65,7 @@ impl Families {
         let errors = counter(runtime, "reconcile_errors", "Passes that failed");
         let terminal_errors = counter(runtime, "terminal_reconcile_errors", "Passes that failed for good");
         let panics = counter(runtime, "reconcile_panics", "Hooks that panicked");
+        let timeouts = counter(runtime, "reconcile_timeouts", "Hooks that outlasted the pass timeout");
         let pass_time =
             histogram(runtime, "reconcile_time_seconds", "Length of a pass", || Histogram::new(PASS_SECONDS));
         let workers = gauge(runtime, "max_concurrent_reconciles", "Passes that may run at once");
@@ -75,6 +82,9 @@ impl Families {
             pass_time,
             workers,
             active_workers,
+            timeouts,
+            unfinished: add(queue, "unfinished_work_seconds", "How long the running passes have taken, in sum", Family::default()),
+            longest: add(queue, "longest_running_processor_seconds", "How long the oldest running pass has taken", Family::default()),
             depth: gauge(queue, "depth", "Keys that wait for a worker"),
             adds: counter(queue, "adds", "Keys that became ready to run"),
             retries: counter(queue, "retries", "Keys that were scheduled to run again"),
@@ -100,6 +110,10 @@ impl Families {
             errors: self.errors.get_or_create_owned(&own),
             terminal_errors: self.terminal_errors.get_or_create_owned(&own),
             panics: self.panics.get_or_create_owned(&own),
+            timeouts: self.timeouts.get_or_create_owned(&own),
+            unfinished: self.unfinished.get_or_create_owned(&queue),
+            longest: self.longest.get_or_create_owned(&queue),
+            running: Mutex::default(),
             pass_time: self.pass_time.get_or_create_owned(&own),
             active_workers: self.active_workers.get_or_create_owned(&own),
             depth: self.depth.get_or_create_owned(&queue),
@@ -123,6 +137,11 @@ pub(super) struct ControllerMeter {
     errors: Counter,
     terminal_errors: Counter,
     panics: Counter,
+    timeouts: Counter,
+    unfinished: Seconds,
+    longest: Seconds,
+    /// When each running pass began.
+    running: Mutex<Vec<Instant>>,
     pass_time: Histogram,
     active_workers: Gauge,
     depth: Gauge,
@@ -132,6 +151,14 @@ pub(super) struct ControllerMeter {
     work_time: Histogram,
 }
 
+impl ControllerMeter {
+    pub(super) fn before_scrape(&self) {
+        let ages = Vec::from_iter(self.running.lock().iter().map(|started| started.elapsed().as_secs_f64()));
+        self.unfinished.set(ages.iter().fold(0.0, |sum, age| sum + age));
+        self.longest.set(ages.into_iter().fold(0.0, f64::max));
+    }
+}
+
 impl Meter for ControllerMeter {
     fn queue_changed(&self, depth: usize, queued: u64, retried: u64) {
         self.depth.set(depth.try_into().unwrap_or(i64::MAX));
@@ -139,7 +166,8 @@ impl Meter for ControllerMeter {
         self.retries.inc_by(retried);
     }
 
-    fn pass_started(&self, waited: Duration, causes: Causes) {
+    fn pass_started(&self, started: Instant, waited: Duration, causes: Causes) {
+        self.running.lock().push(started);
         for cause in causes.iter() {
             self.causes[cause as usize].inc();
         }
@@ -147,7 +175,12 @@ impl Meter for ControllerMeter {
         self.queue_time.observe(waited.as_secs_f64());
     }
 
-    fn pass_ended(&self, result: PassResult, took: Duration) {
+    fn pass_ended(&self, result: PassResult, started: Instant) {
+        let mut running = self.running.lock();
+        if let Some(index) = running.iter().position(|other| *other == started) {
+            running.swap_remove(index);
+        }
+        let took = started.elapsed();
         self.active_workers.dec();
         self.pass_time.observe(took.as_secs_f64());
         self.work_time.observe(took.as_secs_f64());
@@ -162,6 +195,10 @@ impl Meter for ControllerMeter {
         for counter in counters {
             counter.inc();
         }
+    }
+
+    fn timed_out(&self) {
+        self.timeouts.inc();
     }
 
     fn panicked(&self) {

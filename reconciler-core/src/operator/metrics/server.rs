@@ -1,21 +1,26 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 
 use std::{
-    collections::VecDeque, convert::Infallible, future::ready, io, net::SocketAddr, sync::Arc, time::Duration,
+    collections::VecDeque, convert::Infallible, future::{pending, ready}, io, net::SocketAddr, sync::Arc, time::Duration,
 };
 
+use futures::future::join_all;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{debug, error, info, warn};
+use tracing::{debug, info, warn};
 
-use super::Instruments;
+use super::{
+    Metrics,
+    instruments::Instruments,
+    probes::{Probes, plain},
+};
+use crate::error::Error;
 
 /// A new connection beyond these closes the oldest, so that idle ones can neither shut out a probe nor
 /// use up the process's file descriptors.
@@ -24,27 +29,43 @@ const MAX_CONNECTIONS: usize = 128;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 
-pub(super) struct Server {
+/// Binds the addresses of `metrics`, and returns the future that serves them. Its probes answer while that lives.
+pub(in crate::operator) fn serve(
+    metrics: Metrics,
+    instruments: Instruments,
+) -> Result<impl Future<Output = Infallible>, Error> {
+    let (Metrics { address, probe_address, probes, .. }, instruments) = (metrics, Arc::new(instruments));
+    probes.connect(&instruments);
+    let mut servers = Vec::new();
+    for address in address.into_iter().chain(probe_address.filter(|other| Some(*other) != address)) {
+        let listener = bind(address).map_err(|source| Error::Metrics { address, source })?;
+        servers.push(Server { listener, endpoints: Endpoints(probes.clone()) }.run());
+    }
+    Ok(async move {
+        let _kept = instruments;
+        join_all(servers).await;
+        pending().await
+    })
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = std::net::TcpListener::bind(address)?;
+    listener.set_nonblocking(true)?;
+    let address = listener.local_addr()?;
+    info!(%address, "serving metrics and probes");
+    TcpListener::from_std(listener)
+}
+
+struct Server {
     listener: TcpListener,
     endpoints: Endpoints,
 }
 
 #[derive(Clone)]
-struct Endpoints {
-    instruments: Arc<Instruments>,
-}
+struct Endpoints(Probes);
 
 impl Server {
-    pub(super) fn bind(address: SocketAddr, instruments: Arc<Instruments>) -> io::Result<Self> {
-        let listener = std::net::TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        let listener = TcpListener::from_std(listener)?;
-        let address = listener.local_addr()?;
-        info!(%address, "serving metrics and probes");
-        Ok(Self { listener, endpoints: Endpoints { instruments } })
-    }
-
-    pub(super) async fn run(self) -> Infallible {
+    async fn run(self) -> Infallible {
         let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
         loop {
             match self.listener.accept().await {
@@ -79,38 +100,15 @@ impl Endpoints {
 
     fn answer<B>(&self, request: &Request<B>) -> Response<String> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served\n");
+            let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served");
             response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
             return response;
         }
         match request.uri().path() {
-            "/healthz" => plain(StatusCode::OK, "ok\n"),
-            "/readyz" => match self.instruments.unsynced().join(", ") {
-                kinds if kinds.is_empty() => plain(StatusCode::OK, "ok\n"),
-                kinds => plain(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    &format!("not synced: {kinds}; the log says why\n"),
-                ),
-            },
-            "/metrics" => match self.instruments.encode() {
-                Ok(text) => respond(StatusCode::OK, CONTENT_TYPE, text),
-                Err(error) => {
-                    error!(%error, "a metric failed to encode");
-                    plain(StatusCode::INTERNAL_SERVER_ERROR, "a metric failed to encode\n")
-                }
-            },
-            _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"),
+            "/healthz" => self.0.health(),
+            "/readyz" => self.0.readiness(),
+            "/metrics" => self.0.metrics(),
+            _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
         }
     }
-}
-
-fn plain(status: StatusCode, text: &str) -> Response<String> {
-    respond(status, "text/plain; charset=utf-8", text.into())
-}
-
-fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }
