@@ -2,6 +2,8 @@
 
 use std::{any::Any, error::Error};
 
+use serde::de::DeserializeOwned;
+
 use crate::{
     api::{Object, RawObject},
     outcome::Failure,
@@ -30,7 +32,11 @@ pub(crate) fn misuse(message: impl Into<String>) -> Failure {
 
 /// The failure is permanent, because a pass follows when the object changes.
 pub(crate) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
-    object.decode().map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
+    decode_as(object, &T::kind(&()))
+}
+
+pub(crate) fn decode_as<T: DeserializeOwned>(object: &RawObject, kind: &str) -> Result<T, Failure> {
+    object.decode_as(kind).map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
 }
 
 #[derive(Debug, thiserror::Error)]

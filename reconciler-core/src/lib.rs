@@ -34,15 +34,15 @@ pub use children::{child_name, content_digest};
 pub use conditions::{
     Condition, ConditionStatus, Conditions, ConditionsMut, HasConditions, Severity, StoredCondition,
 };
-pub use context::{Context, FinalizeKind, ReconcileKind};
+pub use context::{Context, Dynamic, FinalizeKind, ReconcileKind};
 pub use controller::{Controller, Watch};
 pub use error::Error;
 pub use kind::{GenReconciler, Hooks};
 #[cfg(feature = "cli")]
 pub use operator::Cli;
+pub use operator::{Election, Manifests, Operator, Problem, ProblemKind, offline_client};
 #[cfg(feature = "metrics")]
 pub use operator::{Metrics, Probes};
-pub use operator::{Election, Manifests, Operator, Problem, ProblemKind, offline_client};
 pub use outcome::{Failure, Outcome};
 /// The version of `prometheus-client` whose registry [`Metrics::registry`] takes.
 #[cfg(feature = "metrics")]

@@ -8,6 +8,7 @@ mod embedded;
 mod examples;
 mod explorer;
 mod external;
+mod fitting;
 mod layers;
 mod operator;
 mod pass;

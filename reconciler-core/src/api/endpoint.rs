@@ -17,7 +17,7 @@ use super::{Kind, ObjectKey, RawObject, Scanned};
 use crate::text::cut;
 
 /// kube's client has no read timeout, and retries some refusals for many minutes.
-pub(super) const DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 
 /// How much of a proxy's error page is quoted.
 const MAX_QUOTE_BYTES: usize = 512;

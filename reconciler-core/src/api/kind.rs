@@ -4,7 +4,10 @@ use std::{any::TypeId, fmt};
 
 use kube::{
     Resource,
-    core::{DynamicObject, NamespaceResourceScope, discovery::ApiResource},
+    core::{
+        DynamicObject, GroupVersionKind, NamespaceResourceScope,
+        discovery::{ApiResource, Scope},
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -41,6 +44,16 @@ impl Kind {
             namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
             metadata_only: K::metadata_api(),
         }
+    }
+
+    pub(crate) fn dynamic(resource: ApiResource, scope: &Scope) -> Self {
+        Self { resource, namespaced: *scope == Scope::Namespaced, metadata_only: false }
+    }
+
+    /// Whether these are the whole objects of `wanted`.
+    pub(crate) fn is(&self, wanted: &GroupVersionKind) -> bool {
+        let ApiResource { group, version, kind, .. } = &self.resource;
+        !self.metadata_only && (group, version, kind) == (&wanted.group, &wanted.version, &wanted.kind)
     }
 
     pub(crate) fn name(&self) -> &str {

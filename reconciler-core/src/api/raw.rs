@@ -3,7 +3,10 @@
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use kube::core::{Selector, SelectorExt};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, value::RawValue};
 
 use super::{
@@ -94,25 +97,28 @@ impl RawObject {
     }
 
     pub(crate) fn decode<K: Object>(&self) -> Result<K, DecodeError> {
-        self.decode_text(&self.json.whole())
+        self.decode_as(&K::kind(&()))
+    }
+
+    pub(crate) fn decode_as<T: DeserializeOwned>(&self, kind: &str) -> Result<T, DecodeError> {
+        self.decode_text(&self.json.whole(), kind)
     }
 
     /// Decodes the object as if `status` were stored.
     pub(crate) fn decode_with_status<K: Object>(&self, status: &Value) -> Result<K, DecodeError> {
-        self.decode_text(&self.json.with_status(&status.to_string()))
+        self.decode_text(&self.json.with_status(&status.to_string()), &K::kind(&()))
     }
 
-    fn decode_text<K: Object>(&self, json: &str) -> Result<K, DecodeError> {
+    fn decode_text<K: DeserializeOwned>(&self, json: &str, kind: &str) -> Result<K, DecodeError> {
         serde_json::from_str(json).map_err(|error| {
             // Tracking the path is slow, so it waits for a failure.
             let path =
                 serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json))
                     .err()
                     .map_or_else(|| ".".to_owned(), |error| error.path().to_string());
-            let kind = K::kind(&()).into_owned();
             // serde quotes the offending value.
             let problem = if kind == "Secret" { format!("at {path}") } else { format!("at {path}: {error}") };
-            DecodeError { kind, key: self.key.clone(), problem }
+            DecodeError { kind: kind.into(), key: self.key.clone(), problem }
         })
     }
 

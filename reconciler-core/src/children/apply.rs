@@ -1,12 +1,14 @@
 //! Makes a child as its manifest says, with no request if it is so already.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::core::Status;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     child::{Child, Setback, as_invalid},
+    dispute::Dispute,
     drift::{Receipt, is_applied},
     hold::{Hold, Holder},
     repair::{repair, was_nulled},
@@ -43,7 +45,7 @@ impl Child<'_> {
         let others = self.family.others_on(&current).await?;
         self.suggest_former_managers(&current);
 
-        let receipt = self.family.writes.lock().applied.get(&self.slot()).copied();
+        let receipt = self.family.writes.lock().applied.receipts.get(&self.slot()).copied();
         let is_refused = receipt.is_some_and(|receipt| receipt.is_takeover_refused);
         // Only after an apply is it sure that we own all that we want.
         let owes_takeover = !is_refused && !self.former_managers(&current, &others.departed).is_empty();
@@ -56,24 +58,45 @@ impl Child<'_> {
         }
 
         // An owner that has nothing new to say does not overrule another, or the two would never rest.
-        let rivals = if receipt.is_some_and(|it| it.is_for(&manifest)) { &others.present[..] } else { &[] };
+        let is_repair = receipt.is_some_and(|it| it.is_for(&manifest));
+        let rivals = is_repair.then_some(&others.present[..]);
         // Boxed, as this is rare and the size of a pass's future shows in its CPU time.
         Box::pin(self.update(&manifest, &current, rivals, &others.departed)).await
     }
 
+    /// `rivals` are given if the manifest is the one that was applied before, so that this is a repair.
     async fn update(
         &self,
         manifest: &Value,
         current: &Arc<RawObject>,
-        rivals: &[(Holder, Hold)],
+        rivals: Option<&[(Holder, Hold)]>,
         departed: &[Holder],
     ) -> Result<Arc<RawObject>, Setback> {
-        let mut sent = self.send_apply(manifest, Some(current), rivals.is_empty()).await;
+        let dispute =
+            rivals.and_then(|_| self.family.writes.lock().applied.disputes.get(&self.slot()).cloned());
+        if let Some((dispute, left)) =
+            dispute.as_ref().and_then(|it| Some((it, it.pause_left(Instant::now())?)))
+        {
+            let problem =
+                format!("{self} is changed back each time that it is repaired, by {}", dispute.rival);
+            return Err(Failure::from(problem).reason("ChildContested").after(left).into());
+        }
+        // Only an apply without force makes the server say who holds which field.
+        let asks_first = rivals.is_some_and(|rivals| !rivals.is_empty())
+            || dispute.as_ref().is_some_and(|dispute| dispute.is_heated(Instant::now()));
+        let mut sent = self.send_apply(manifest, Some(current), !asks_first).await;
+        let mut rival = None;
         if let Err(kube::Error::Api(refusal)) = &sent
             && conflicts(refusal).next().is_some()
         {
-            self.give_way(refusal, rivals)?;
+            self.give_way(refusal, rivals.unwrap_or_default())?;
+            rival = Some(name_rivals(refusal));
             sent = self.send_apply(manifest, Some(current), true).await;
+        }
+        if rivals.is_some() && sent.as_ref().is_ok_and(|reply| reply.object.version != current.version) {
+            let rival = rival.unwrap_or_else(|| self.suspect_rivals(current));
+            let dispute = Dispute::after_repair(dispute.as_ref(), &rival, Instant::now());
+            self.family.writes.lock().applied.disputes.insert(self.slot(), dispute);
         }
         let mut reply = match sent {
             Ok(reply) => reply,
@@ -116,6 +139,16 @@ impl Child<'_> {
         Err(error.into())
     }
 
+    /// Who removes a field leaves no trace of that, and so causes no conflict.
+    fn suspect_rivals(&self, current: &RawObject) -> String {
+        let applier = self.applier();
+        let others = current.managers().iter().filter(|manager| manager.name != applier);
+        match Vec::from_iter(others.map(|manager| format!("{:?}", manager.name))).join(" or ") {
+            names if names.is_empty() => "someone who removes fields, or writes under our own name".into(),
+            names => format!("someone who removes fields, such as the field manager {names}"),
+        }
+    }
+
     /// Fails if one of `rivals` has set a field to another value than ours.
     fn give_way(&self, refusal: &Status, rivals: &[(Holder, Hold)]) -> Result<(), Failure> {
         for (message, field) in conflicts(refusal) {
@@ -154,7 +187,7 @@ impl Child<'_> {
     }
 
     fn remember(&self, receipt: Receipt) {
-        self.family.writes.lock().applied.insert(self.slot(), receipt);
+        self.family.writes.lock().applied.receipts.insert(self.slot(), receipt);
     }
 }
 
@@ -164,4 +197,19 @@ fn conflicts(refusal: &Status) -> impl Iterator<Item = (&str, &str)> {
     causes
         .filter(|cause| cause.reason == "FieldManagerConflict")
         .map(|cause| (&*cause.message, &*cause.field))
+}
+
+/// Such as `the field manager "helm" in .spec.replicas, .spec.paused`.
+fn name_rivals(refusal: &Status) -> String {
+    let mut fields = BTreeMap::<_, Vec<_>>::new();
+    for (message, field) in conflicts(refusal) {
+        // As in `conflict with "helm" using apps/v1`.
+        let manager =
+            message.split_once('"').and_then(|(_, rest)| rest.split_once('"')).map_or(message, |it| it.0);
+        fields.entry(manager).or_default().push(field);
+    }
+    let named = fields
+        .iter()
+        .map(|(manager, fields)| format!("the field manager {manager:?} in {}", fields.join(", ")));
+    Vec::from_iter(named).join(" and ")
 }

@@ -8,7 +8,11 @@ use super::{
     hold::{Hold, Holder},
     ledger::ChildWrites,
 };
-use crate::{api::RawObject, env::Env};
+use crate::{
+    api::{Kind, RawObject},
+    env::{Declared, Env, SourceId, Use},
+    outcome::Failure,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Family<'a> {
@@ -18,9 +22,24 @@ pub(crate) struct Family<'a> {
     /// The owner is gone, and is finalized from memory.
     pub(crate) vanished: bool,
     pub(crate) writes: &'a Mutex<ChildWrites>,
+    /// The source of the kind that the call is about, where no declaration names that.
+    pub(crate) on_demand: Option<(SourceId, &'a Declared)>,
 }
 
 impl<'a> Family<'a> {
+    /// The declarations of `kind` that reach into `namespace`; at least one.
+    pub(super) fn declarations_of(
+        self,
+        kind: &Kind,
+        wanted: Use,
+        namespace: Option<&str>,
+    ) -> Result<Vec<(SourceId, &'a Declared)>, Failure> {
+        match self.on_demand.filter(|(_, it)| namespace.is_none() || it.source.covers(namespace)) {
+            Some(on_demand) => Ok(vec![on_demand]),
+            None => self.env.declarations(kind, wanted, namespace),
+        }
+    }
+
     pub(super) fn controls(self, object: &RawObject) -> bool {
         // Anyone can write our UID into an object in a namespace of their own.
         self.owner.key.namespace().is_none_or(|ours| object.key.namespace() == Some(ours))

@@ -2,13 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::drift::Receipt;
+use super::{dispute::Dispute, drift::Receipt};
 use crate::{api::ObjectKey, env::SourceId, source::Echo};
 
 pub(super) type Slot = (SourceId, ObjectKey);
 
-/// The receipts of one owner's children, kept from pass to pass.
-pub(crate) type Applied = BTreeMap<Slot, Receipt>;
+/// What is known of one owner's children, kept from pass to pass.
+#[derive(Default)]
+pub(crate) struct Applied {
+    pub(super) receipts: BTreeMap<Slot, Receipt>,
+    pub(super) disputes: BTreeMap<Slot, Dispute>,
+}
+
+impl Applied {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.receipts.is_empty() && self.disputes.is_empty()
+    }
+}
 
 /// What one pass did to its children.
 #[derive(Default)]
@@ -22,6 +32,7 @@ pub(crate) struct ChildWrites {
 impl ChildWrites {
     /// Call only if the hook ran to its end.
     pub(crate) fn forget_unwanted(&mut self) {
-        self.applied.retain(|child, _| self.wanted.contains(child));
+        self.applied.receipts.retain(|child, _| self.wanted.contains(child));
+        self.applied.disputes.retain(|child, _| self.wanted.contains(child));
     }
 }

@@ -36,7 +36,7 @@ impl<'a> Family<'a> {
     pub(crate) async fn of_kind(self, kind: &Kind) -> Result<Found<'a>, Failure> {
         let is_unowned = |(_, it): &(_, &Declared)| it.tie == Tie::Unowned && it.source.kind() == kind;
         let mut declarations = Vec::from_iter(self.declarations().filter(is_unowned));
-        match self.env.declarations(kind, Use::Own, self.owner.key.namespace()) {
+        match self.declarations_of(kind, Use::Own, self.owner.key.namespace()) {
             Ok(near) => declarations.extend(near.into_iter().filter(|it| !is_unowned(it))),
             Err(undeclared) if declarations.is_empty() => return Err(undeclared),
             Err(_) => {}
@@ -50,7 +50,7 @@ impl<'a> Family<'a> {
     }
 
     pub(super) fn declarations(self) -> impl Iterator<Item = (SourceId, &'a Declared)> {
-        self.env.declared.iter().enumerate().filter(|(_, declared)| declared.owned)
+        self.env.declared.iter().enumerate().filter(|(_, declared)| declared.owned).chain(self.on_demand)
     }
 
     /// The children that one declaration covers.
@@ -73,7 +73,7 @@ impl<'a> Family<'a> {
     /// The child of this key under each declaration that may cover it. Those that do not control come first, as a
     /// user who declares a kind both ways narrows these.
     pub(super) fn candidates(self, kind: &Kind, key: &ObjectKey) -> Result<Vec<Child<'a>>, Failure> {
-        let declarations = self.env.declarations(kind, Use::Own, key.namespace());
+        let declarations = self.declarations_of(kind, Use::Own, key.namespace());
         let mut declarations = if self.owner.key.namespace().is_none_or(|ours| key.namespace() == Some(ours))
         {
             declarations?

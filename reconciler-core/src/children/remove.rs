@@ -37,7 +37,14 @@ impl Family<'_> {
 
     pub(crate) async fn prune(self, kind: &Kind) -> Result<(), Failure> {
         let wanted = self.writes.lock().wanted.clone().into_iter();
-        let wanted = wanted.filter(|(id, _)| self.env.declared[*id].source.kind().is_same_as(kind));
+        let wanted = wanted.filter(|(id, _)| {
+            let on_demand = self.env.on_demand.get(*id);
+            self.env
+                .declared
+                .get(*id)
+                .or(on_demand.as_deref())
+                .is_none_or(|it| it.source.kind().is_same_as(kind))
+        });
         let wanted = BTreeSet::from_iter(wanted.map(|(_, key)| key));
         for (child, object) in self.of_kind(kind).await? {
             if !wanted.contains(&child.key) && !child.is_another_controllers(object).await? {

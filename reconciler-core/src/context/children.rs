@@ -91,6 +91,12 @@ impl<K: Object> Context<K> {
     }
 
     pub(crate) fn family(&self) -> Family<'_> {
-        Family { env: &self.env, owner: &self.subject, vanished: self.vanished, writes: &self.children }
+        Family {
+            env: &self.env,
+            owner: &self.subject,
+            vanished: self.vanished,
+            writes: &self.children,
+            on_demand: None,
+        }
     }
 }

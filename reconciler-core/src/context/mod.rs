@@ -1,6 +1,7 @@
 //! The hooks, and what they can do through their context.
 
 mod children;
+mod dynamic;
 mod hooks;
 mod reads;
 mod writes;
@@ -8,10 +9,13 @@ mod writes;
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
-use kube::Client;
+use kube::{Client, runtime::events};
 use parking_lot::Mutex;
 
-pub use self::hooks::{FinalizeKind, ReconcileKind};
+pub use self::{
+    dynamic::Dynamic,
+    hooks::{FinalizeKind, ReconcileKind},
+};
 use crate::{
     api::{EventType, Object, RawObject},
     children::ChildWrites,
@@ -90,6 +94,17 @@ impl<K: Object> Context<K> {
     /// Records a Warning [event](Self::event).
     pub fn warning(&self, reason: &str, note: impl AsRef<str>) {
         self.env.record(&self.subject, EventType::Warning, reason, note.as_ref());
+    }
+
+    /// Records an [event](Self::event) as kube describes one, with an action and a related object. An empty action
+    /// becomes `Reconcile` or `Finalize`.
+    pub fn publish(&self, event: &events::Event) {
+        let events::Event { type_, reason, note, action, secondary } = event;
+        let type_ = if *type_ == events::EventType::Warning { EventType::Warning } else { EventType::Normal };
+        if let Some(recorder) = &self.env.recorder {
+            let note = note.as_deref().unwrap_or_default();
+            recorder.record(&self.subject, type_, reason, note, Some(action), secondary.as_ref());
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::{fmt, time::Duration};
 
 use futures::{Stream, StreamExt};
 use kube::{Client, core::Selector};
+use serde::de::DeserializeOwned;
 
 use super::{
     plan::Plan,
@@ -41,6 +42,7 @@ impl<K: Object> Controller<K> {
             former_field_managers: Vec::new(),
             scope: Scope::all(kind),
             namespaces: Namespaces::All,
+            namespace_labels: None,
             declarations: Vec::new(),
             protections: Vec::new(),
             triggers: Vec::new(),
@@ -48,6 +50,7 @@ impl<K: Object> Controller<K> {
             resync: Duration::from_secs(10 * 60 * 60),
             backoff: Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(1000) },
             events: true,
+            finalizer_events: true,
             finalizer,
             finalizer_override: None,
             lazy_finalizer,
@@ -96,6 +99,12 @@ impl<K: Object> Controller<K> {
         self
     }
 
+    /// Whether each change of the finalizer is recorded as a Normal Event `FinalizerUpdate`. On by default.
+    pub fn finalizer_events(mut self, record: bool) -> Self {
+        self.settings.finalizer_events = record;
+        self
+    }
+
     /// The controller's name in events and metrics. The default is `<lower-case kind>-controller`.
     pub fn agent(mut self, name: impl Into<String>) -> Self {
         self.settings.agent = name.into();
@@ -126,8 +135,23 @@ impl<K: Object> Controller<K> {
     }
 
     /// Keeps to one namespace instead of the whole cluster.
-    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.settings.namespaces = Namespaces::one(namespace.into());
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.namespaces([namespace])
+    }
+
+    /// Keeps to these namespaces, with one watch in each, so that a Role in each suffices. Declarations follow,
+    /// unless they name a namespace of their own. One that is forbidden holds up no other, and with none nothing is
+    /// watched. This replaces any earlier choice of namespaces.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.keep_to(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Reconciles only objects in the namespaces that have these labels, as those come and go. An object with our
+    /// finalizer is finalized regardless, so everything is watched in the whole cluster, and needs rights there. This
+    /// replaces any earlier choice of namespaces.
+    pub fn namespaces_labelled(mut self, selector: Selector) -> Self {
+        self.settings.keep_to_labelled(selector);
         self
     }
 
@@ -174,14 +198,14 @@ impl<K: Object> Controller<K> {
 
     /// Declares a kind of children, which hooks may [apply](crate::Context::apply), delete and read. A
     /// change to one wakes the object that controls it.
-    pub fn owns<T: Object>(mut self, watch: Watch<T>) -> Self {
+    pub fn owns<T: DeserializeOwned>(mut self, watch: Watch<T>) -> Self {
         self.settings.declarations.push(watch.owned());
         self
     }
 
     /// Declares a kind that hooks may [read](crate::Context::get). A change to an object wakes those whose
     /// last pass read it.
-    pub fn reads<T: Object>(mut self, watch: Watch<T>) -> Self {
+    pub fn reads<T: DeserializeOwned>(mut self, watch: Watch<T>) -> Self {
         self.settings.declarations.push(watch.read());
         self
     }
@@ -194,18 +218,20 @@ impl<K: Object> Controller<K> {
     ///
     /// A target that does not exist is no failure, and is protected when it appears. One that is already being
     /// deleted fails the pass with the reason `ProtectionFailed`.
-    pub fn protects<T: Object, Names: IntoIterator<Item: Reference>>(
+    pub fn protects<T: DeserializeOwned, Names: IntoIterator<Item: Reference>>(
         mut self,
         watch: Watch<T>,
         names: impl Fn(&K) -> Names + Send + Sync + 'static,
     ) -> Self {
-        self.settings.protections.push(Protection::new::<K, T, _>(self.settings.declarations.len(), names));
-        self.reads(watch)
+        let (source, declaration) = (self.settings.declarations.len(), watch.read());
+        self.settings.protections.push(Protection::new(source, declaration.scope.kind.clone(), names));
+        self.settings.declarations.push(declaration);
+        self
     }
 
     /// As [`reads`](Self::reads), and a change also wakes the keys that `map` gives for the object's old
     /// and new state. `map` runs on the controller's own task, so it must not block.
-    pub fn watches<T: Object, Keys: IntoIterator<Item = ObjectKey>>(
+    pub fn watches<T: DeserializeOwned, Keys: IntoIterator<Item = ObjectKey>>(
         mut self,
         watch: Watch<T>,
         map: impl Fn(&T) -> Keys + Send + 'static,

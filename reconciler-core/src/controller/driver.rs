@@ -103,6 +103,9 @@ impl Driver {
         for (id, declared) in env.declared.iter().enumerate() {
             inbox.listen_to(&declared.source, Some(id));
         }
+        let weak = Arc::downgrade(&inbox);
+        env.on_demand
+            .on_each(move |id, source| weak.upgrade().iter().for_each(|it| it.listen_to(source, Some(id))));
         self.route(Letter::of_positions(&env.primary));
         inbox
     }
@@ -153,10 +156,10 @@ impl Driver {
         let (Assembled { env, pass, .. }, now) = (&self.controller, Instant::now());
         while let Some(action) = self.machine.poll(now) {
             match action {
-                Action::Start { key, causes, memory, waited } => {
+                Action::Start { key, causes, origins, memory, waited } => {
                     self.meter.pass_started(now, waited, causes);
                     let worker = Worker { env: env.clone(), pass: pass.clone(), key: key.clone(), memory };
-                    let task = self.passes.spawn(worker.run(causes, self.leadership.admit(&key)));
+                    let task = self.passes.spawn(worker.run(causes, origins, self.leadership.admit(&key)));
                     self.tasks.insert(task.id(), (key, now));
                 }
                 Action::Warn(key, debt) => {
@@ -181,9 +184,8 @@ impl Driver {
         if report.is_none() {
             tracing::warn!(kind, %key, "the pass was cancelled, as this replica no longer leads the object");
         }
-        env.declared.iter().for_each(|declared| declared.source.end_pass(&key));
-        self.meter
-            .pass_ended(report.as_ref().map_or(PassResult::Cancelled, PassResult::of), started);
+        env.end_pass(&key);
+        self.meter.pass_ended(report.as_ref().map_or(PassResult::Cancelled, PassResult::of), started);
         if report.as_ref().is_some_and(Report::timed_out) {
             self.meter.timed_out();
         }

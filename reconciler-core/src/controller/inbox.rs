@@ -61,6 +61,7 @@ enum Topic {
     Object(Box<str>),
     Position,
     Health,
+    Rights,
 }
 
 impl Inbox {
@@ -103,6 +104,7 @@ impl Letters {
             Notice::Changed(change) => Topic::Object(change.object.uid.clone()),
             Notice::Reached(_) => Topic::Position,
             Notice::Synced => Topic::Health,
+            Notice::Forbidden => Topic::Rights,
         };
         let topic = (letter.source, letter.reach.clone(), topic);
         if let Some((_, Letter { notice: Notice::Changed(first), .. })) = self.folded.remove(&topic)

@@ -24,4 +24,6 @@ pub(crate) struct Needs {
 pub(crate) struct Access {
     pub(crate) kind: Kind,
     pub(crate) namespaces: Namespaces,
+    /// It need not be installed.
+    pub(crate) is_optional: bool,
 }

@@ -10,7 +10,7 @@ use crate::{
     api::{Endpoint, Object, Recorder, names},
     clock::{Clock, Dice},
     definition::{FinalizerName, StatusWrites},
-    env::{Declared, Env},
+    env::{Declared, Env, OnDemand},
     error::Error,
     pass::{AnyPass, Behaviour, Pass},
     source::{Namespaces, Scope, Source, Watches},
@@ -45,9 +45,12 @@ impl Plan {
         let access = |scope: &Scope, namespaces: &Namespaces| Access {
             kind: scope.kind.clone(),
             namespaces: namespaces.clone(),
+            is_optional: scope.is_optional,
         };
+        let labelled_namespaces = settings.labelled_namespaces();
         let declared = |owned| {
-            let declarations = settings.declarations.iter().filter(move |it| it.owned == owned);
+            let declarations =
+                settings.declarations.iter().chain(&labelled_namespaces).filter(move |it| it.owned == owned);
             declarations.map(|it| access(&it.scope, settings.namespaces_of(it)))
         };
         let protected = settings.protections.iter().map(|it| &settings.declarations[it.source]);
@@ -83,8 +86,12 @@ impl Plan {
         watches: Option<&Watches>,
     ) -> Result<Assembled, Error> {
         self.check()?;
-        let settings = self.settings;
+        let mut settings = self.settings;
         settings.warn_of_slips();
+        let labelled_namespaces = settings.labelled_namespaces().map(|declaration| {
+            settings.declarations.push(declaration);
+            settings.declarations.len() - 1
+        });
         let source = |scope: &Scope, namespaces, keeps_managers| {
             let (client, field_manager) = (settings.client.clone(), settings.field_manager().to_owned());
             let endpoint = Endpoint { client, kind: scope.kind.clone(), field_manager, keeps_managers };
@@ -114,6 +121,9 @@ impl Plan {
             clock,
             recorder: settings.events.then(recorder),
             declared: declared.collect(),
+            on_demand: OnDemand::default(),
+            labelled_namespaces,
+            records_finalizer_events: settings.finalizer_events,
             former_managers: settings.former_field_managers.clone(),
             protections: settings.protections(),
             reported: Default::default(),

@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     api::{DecodeError, Kind, ObjectKey, RawObject},
-    env::{Env, SourceId},
+    env::{Declared, Env},
     failures::Panicked,
-    pass::{Cause, Causes, Departed},
+    pass::{Cause, Causes, Departed, Origin},
     source::{Change, Notice},
 };
 
@@ -53,36 +53,64 @@ impl<'a> Router<'a> {
             (None, Notice::Reached(version)) if !self.is_watched_twice => {
                 tell(Event::WatchReached(reach, version));
             }
-            (Some(id), Notice::Changed(change)) => {
-                let declaration = &self.declarations[id];
-                let is_same_kind = declaration.scope.kind.is_same_as(self.env.kind());
-                for (key, cause) in self.concerned(id, &change, is_folded) {
-                    let mut wake = match is_same_kind && key == change.object.key {
-                        true => Wake::own(&change, cause.into()),
-                        false => Wake::other(&change, cause.into(), is_folded),
-                    };
-                    wake.debounce = declaration.debounce;
-                    tell(Event::Changed(key, wake));
+            (None, Notice::Forbidden) => {
+                reach.namespace().iter().for_each(|it| self.env.report_lost_rights(it))
+            }
+            (None, Notice::Reached(_) | Notice::Synced) => {}
+            (Some(id), notice) => {
+                // A source on demand may have ended since.
+                let on_demand = self.env.on_demand.get(id);
+                let Some(declared) = self.env.declared.get(id).or(on_demand.as_deref()) else { return };
+                match notice {
+                    Notice::Changed(change) => {
+                        self.wake(declared, self.declarations.get(id), &change, is_folded, tell)
+                    }
+                    Notice::Synced => {
+                        for reader in declared.source.readers_within(reach.namespace()) {
+                            tell(Event::Wanted(reader, Cause::Dependency.into()));
+                        }
+                    }
+                    Notice::Reached(_) | Notice::Forbidden => {}
                 }
             }
-            (Some(id), Notice::Synced) => {
-                for reader in self.env.declared[id].source.readers_within(reach.namespace()) {
-                    tell(Event::Wanted(reader, Cause::Dependency.into()));
-                }
-            }
-            (_, Notice::Reached(_)) | (None, Notice::Synced) => {}
         }
     }
 
-    fn concerned(&self, id: SourceId, change: &Change, is_folded: bool) -> BTreeMap<ObjectKey, Cause> {
-        let declaration = &self.declarations[id];
+    fn wake(
+        &self,
+        declared: &Declared,
+        declaration: Option<&Declaration>,
+        change: &Change,
+        is_folded: bool,
+        tell: &mut impl FnMut(Event),
+    ) {
+        let kind = declared.source.kind();
+        for (key, cause) in self.concerned(declared, declaration, change, is_folded) {
+            let mut wake = match kind.is_same_as(self.env.kind()) && key == change.object.key {
+                true => Wake::own(change, cause.into()),
+                false => Wake::other(change, cause.into(), is_folded),
+            };
+            wake.debounce = declaration.and_then(|declaration| declaration.debounce);
+            wake.origin = Some(Origin { kind: kind.name().into(), key: change.object.key.clone() });
+            tell(Event::Changed(key, wake));
+        }
+    }
+
+    fn concerned(
+        &self,
+        declared: &Declared,
+        declaration: Option<&Declaration>,
+        change: &Change,
+        is_folded: bool,
+    ) -> BTreeMap<ObjectKey, Cause> {
         let states = || change.previous.iter().chain([&change.object]);
-        let readers = self.env.declared[id].source.readers_of(change, is_folded);
+        let readers = declared.source.readers_of(change, is_folded);
         let mut keys = BTreeMap::from_iter(readers.into_iter().map(|reader| (reader, Cause::Dependency)));
-        if declaration.owned {
+        if declared.owned {
             // The old state too: whoever loses a child must learn of it.
             keys.extend(states().filter_map(|child| Some((owner_of(child, self.env.kind())?, Cause::Child))));
         }
+        let Some(declaration) = declaration else { return keys };
         if keys.is_empty() && declaration.mapper.is_none() {
             return keys;
         }

@@ -1,12 +1,16 @@
 //! What a user has set on a controller, and whether that can work.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::stream::BoxStream;
-use kube::Client;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Client,
+    core::{PartialObjectMeta, Selector},
+};
 use md5::{Digest, Md5};
 
-use super::watch::Declaration;
+use super::watch::{Declaration, Watch};
 use crate::{
     api::{Kind, ObjectKey, names},
     backoff::Backoff,
@@ -28,6 +32,8 @@ pub(crate) struct Settings {
     pub(super) former_field_managers: Vec<String>,
     pub(crate) scope: Scope,
     pub(super) namespaces: Namespaces,
+    /// All namespaces are watched then, and this chooses among them.
+    pub(super) namespace_labels: Option<Selector>,
     pub(crate) declarations: Vec<Declaration>,
     pub(super) protections: Vec<Protection>,
     pub(super) triggers: Vec<BoxStream<'static, Trigger>>,
@@ -35,6 +41,7 @@ pub(crate) struct Settings {
     pub(super) resync: Duration,
     pub(super) backoff: Backoff,
     pub(super) events: bool,
+    pub(super) finalizer_events: bool,
     pub(super) finalizer: FinalizerName,
     pub(super) finalizer_override: Option<String>,
     pub(super) lazy_finalizer: bool,
@@ -51,6 +58,20 @@ pub(super) enum Trigger {
 }
 
 impl Settings {
+    pub(crate) fn keep_to(&mut self, namespaces: BTreeSet<String>) {
+        (self.namespaces, self.namespace_labels) = (Namespaces::Only(namespaces), None);
+    }
+
+    pub(crate) fn keep_to_labelled(&mut self, selector: Selector) {
+        (self.namespaces, self.namespace_labels) = (Namespaces::All, Some(selector));
+    }
+
+    /// The watch that `namespaces_labelled` needs. Only coming and going count.
+    pub(super) fn labelled_namespaces(&self) -> Option<Declaration> {
+        let watch = Watch::<PartialObjectMeta<Namespace>>::new().labels(self.namespace_labels.clone()?);
+        Some(watch.wake_if(|_, _| false).read())
+    }
+
     pub(super) fn namespaces_of<'a>(&'a self, declaration: &'a Declaration) -> &'a Namespaces {
         let inherited = if declaration.scope.kind.namespaced { &self.namespaces } else { &Namespaces::All };
         declaration.namespaces.as_ref().unwrap_or(inherited)
@@ -135,6 +156,11 @@ impl Settings {
             all.is_empty() || self.claim().finalizer != Some(finalizer),
             "the finalizer has the name that `.protects(..)` uses: choose another",
         )?;
+        require(
+            self.namespace_labels.is_none() || self.scope.kind.namespaced,
+            "the kind is cluster-scoped, so it has no namespaces to choose by their labels",
+        )?;
+        self.namespace_labels.iter().try_for_each(names::check_selector)?;
         self.scope.check(&self.namespaces)?;
         self.declarations
             .iter()

@@ -41,7 +41,10 @@ impl<K: Object> Controller<K> {
         self,
     ) -> Result<impl Fn(Arc<K>, Arc<C>) -> Reconciling + Clone + Send + Sync, Error> {
         let plan = self.into_plan();
-        if !plan.settings.declarations.is_empty() || !plan.settings.triggers.is_empty() {
+        if !plan.settings.declarations.is_empty()
+            || !plan.settings.triggers.is_empty()
+            || plan.settings.namespace_labels.is_some()
+        {
             return Err(plan.invalid("other kinds and triggers need our own controller: use `run`".into()));
         }
         let Assembled { env, pass, .. } = plan.assemble(Clock::System, &Dice::unpredictable(), None)?;

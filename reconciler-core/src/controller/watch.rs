@@ -2,7 +2,8 @@
 
 use std::{fmt, marker::PhantomData, time::Duration};
 
-use kube::core::Selector;
+use kube::core::{ApiResource, DynamicObject, Selector, discovery};
+use serde::de::DeserializeOwned;
 
 use crate::{
     api::{DecodeError, Kind, Object, ObjectKey, RawObject},
@@ -40,8 +41,22 @@ pub(crate) struct Declaration {
 impl<T: Object> Watch<T> {
     /// Watches every `T`, and counts every change.
     pub fn new() -> Self {
+        Self::of(Kind::of::<T>())
+    }
+}
+
+impl Watch<DynamicObject> {
+    /// As [`new`](Self::new), for a kind that has no Rust type. Hooks reach it through
+    /// [`Context::kind`](crate::Context::kind).
+    pub fn dynamic(resource: ApiResource, scope: &discovery::Scope) -> Self {
+        Self::of(Kind::dynamic(resource, scope))
+    }
+}
+
+impl<T: DeserializeOwned> Watch<T> {
+    fn of(kind: Kind) -> Self {
         let declaration = Declaration {
-            scope: Scope::all(Kind::of::<T>()),
+            scope: Scope::all(kind),
             namespaces: None,
             owned: false,
             tie: Tie::Controlled,
@@ -78,11 +93,21 @@ impl<T: Object> Watch<T> {
         self
     }
 
+    /// The kind need not be installed. Until it is, reads find nothing, and the operator is ready all the same. It is
+    /// picked up within about half a minute. A kind that is installed but forbidden, or lacks this version, still fails.
+    pub fn optional(mut self) -> Self {
+        self.declaration.scope.is_optional = true;
+        self
+    }
+
     /// Lets an update wake objects only if `counts(old, new)`. Creation and deletion always do, and the
     /// cache stays current either way. It runs on the controller's own task, so it must not block.
     pub fn wake_if(mut self, counts: impl Fn(&T, &T) -> bool + Send + 'static) -> Self {
+        let kind = self.declaration.scope.kind.name().to_owned();
         self.declaration.filters.push(Box::new(move |change| match &change.previous {
-            Some(old) if !change.deleted => Ok(counts(&old.decode()?, &change.object.decode()?)),
+            Some(old) if !change.deleted => {
+                Ok(counts(&old.decode_as(&kind)?, &change.object.decode_as(&kind)?))
+            }
             _ => Ok(true),
         }));
         self
@@ -139,7 +164,8 @@ impl<T: Object> Watch<T> {
         self,
         map: impl Fn(&T) -> Keys + Send + 'static,
     ) -> Declaration {
-        let mapper = move |object: &RawObject| Ok(Vec::from_iter(map(&object.decode()?)));
+        let kind = self.declaration.scope.kind.name().to_owned();
+        let mapper = move |object: &RawObject| Ok(Vec::from_iter(map(&object.decode_as(&kind)?)));
         Declaration { mapper: Some(Box::new(mapper)), ..self.declaration }
     }
 }

@@ -6,7 +6,7 @@ use super::leadership::Permit;
 use crate::{
     api::ObjectKey,
     env::Env,
-    pass::{AnyPass, Causes, Job, Memory, Report},
+    pass::{AnyPass, Causes, Job, Memory, Origins, Report},
 };
 
 pub(super) struct Worker {
@@ -18,9 +18,21 @@ pub(super) struct Worker {
 
 impl Worker {
     /// There is no report if the pass was cancelled, because its replica no longer leads the key.
-    pub(super) async fn run(mut self, causes: Causes, permit: Option<Permit>) -> (Memory, Option<Report>) {
+    pub(super) async fn run(
+        mut self,
+        causes: Causes,
+        origins: Origins,
+        permit: Option<Permit>,
+    ) -> (Memory, Option<Report>) {
         let interrupted = permit.as_ref().map(|permit| permit.interrupted.clone()).unwrap_or_default();
-        let job = Job { key: self.key.clone(), causes, given: None, leading: permit.is_some(), interrupted };
+        let job = Job {
+            key: self.key.clone(),
+            causes,
+            origins,
+            given: None,
+            leading: permit.is_some(),
+            interrupted,
+        };
         let mut pass = self.pass.run(&job, &mut self.memory);
         let report = match &permit {
             None => Some(pass.as_mut().await),

@@ -18,6 +18,7 @@ use crate::{
     api::{Kind, within},
     controller::Needs,
     outcome::describe,
+    source::is_absent,
 };
 
 const REVIEWS_AT_ONCE: usize = 4;
@@ -102,8 +103,13 @@ pub(super) async fn log_problems(client: &Client, blueprint: &Blueprint) {
 async fn kinds(client: &Client, controllers: &[Needs]) -> kube::Result<Vec<Problem>> {
     let mut kinds: Vec<(&Kind, bool)> = Vec::new();
     for needs in controllers {
-        let others = needs.owned.iter().chain(&needs.read).map(|access| (&access.kind, false));
-        for (kind, needs_status) in others.chain([(&needs.primary.kind, needs.writes_status)]) {
+        let mut others = Vec::new();
+        for access in needs.owned.iter().chain(&needs.read) {
+            if !access.is_optional || !is_absent(client, &access.kind).await? {
+                others.push((&access.kind, false));
+            }
+        }
+        for (kind, needs_status) in others.into_iter().chain([(&needs.primary.kind, needs.writes_status)]) {
             match kinds.iter_mut().find(|(known, _)| known.resource == kind.resource) {
                 Some((_, known_to_need_status)) => *known_to_need_status |= needs_status,
                 None => kinds.push((kind, needs_status)),

@@ -191,7 +191,8 @@ impl Operator {
         self.controllers.iter().try_for_each(Plan::check)?;
         let election = self.election.as_ref().map(|election| election.rules(&self.name, namespace));
         #[cfg(feature = "metrics")]
-        let [metrics, probes] = self.metrics.as_ref().map(|it| [it.address, it.probe_address]).unwrap_or_default();
+        let [metrics, probes] =
+            self.metrics.as_ref().map(|it| [it.address, it.probe_address]).unwrap_or_default();
         #[cfg(not(feature = "metrics"))]
         let [metrics, probes] = [None; 2];
         Ok(Blueprint {

@@ -30,7 +30,7 @@ impl Target {
     }
 
     /// One for each namespace of `access`.
-    fn of(Access { kind, namespaces }: &Access) -> Vec<Self> {
+    fn of(Access { kind, namespaces, .. }: &Access) -> Vec<Self> {
         let target =
             |reach: &Reach| Self::new(reach.namespace(), &kind.resource.group, &kind.resource.plural);
         namespaces.reaches(kind).iter().map(target).collect()
@@ -155,6 +155,7 @@ mod tests {
     fn access<K: Object>(namespace: Option<&str>) -> Access {
         Access {
             kind: Kind::of::<K>(),
+            is_optional: false,
             namespaces: namespace.map_or(Namespaces::All, |name| Namespaces::one(name.into())),
         }
     }

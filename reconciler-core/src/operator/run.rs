@@ -86,7 +86,8 @@ impl Run {
     #[cfg(feature = "metrics")]
     fn with_metrics(mut self, plans: Vec<Plan>, mut metrics: super::Metrics) -> Result<Self, Error> {
         use super::metrics::{Instruments, serve};
-        let lease_names = self.blueprint.election.iter().flat_map(super::election::Rules::lease_names).collect();
+        let lease_names =
+            self.blueprint.election.iter().flat_map(super::election::Rules::lease_names).collect();
         let additions = std::mem::take(&mut metrics.additions);
         let mut instruments = Instruments::new(additions, self.leadership.clone(), lease_names);
         instruments.count(&mut self.client);

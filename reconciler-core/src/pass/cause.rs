@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+use smol_str::SmolStr;
+
+use crate::api::ObjectKey;
+
 /// A reason for a pass. There are no others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
@@ -87,5 +91,38 @@ impl fmt::Display for Causes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = Cause::ALL.iter().filter(|(cause, _)| self.contains(*cause)).map(|(_, name)| *name);
         f.write_str(&Vec::from_iter(names).join(","))
+    }
+}
+
+/// A child or dependency that has changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) kind: SmolStr,
+    pub(crate) key: ObjectKey,
+}
+
+/// The first few that a pass is owed to. Displays as `Deployment shop/web, Secret shop/tls`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origins(Vec<Origin>);
+
+impl Origins {
+    const LIMIT: usize = 4;
+
+    pub(crate) fn add(&mut self, origin: &Origin) {
+        if self.0.len() < Self::LIMIT && !self.0.contains(origin) {
+            self.0.push(origin.clone());
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Origins {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            &Vec::from_iter(self.0.iter().map(|Origin { kind, key }| format!("{kind} {key}"))).join(", "),
+        )
     }
 }

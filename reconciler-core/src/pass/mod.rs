@@ -19,7 +19,7 @@ use tracing::{Instrument, Span, field::Empty};
 
 pub use self::erased::{Finalized, Finalizes, NotFinalized};
 pub(crate) use self::{
-    cause::{Cause, Causes},
+    cause::{Cause, Causes, Origin, Origins},
     erased::{AnyHooks, erase},
     memory::{Debt, Departed, Memory},
     report::Report,
@@ -68,6 +68,7 @@ impl<K> Pass<K> {
 pub(crate) struct Job {
     pub(crate) key: ObjectKey,
     pub(crate) causes: Causes,
+    pub(crate) origins: Origins,
     /// The object, where the caller has it instead of the cache.
     pub(crate) given: Option<Arc<RawObject>>,
     /// Whether this replica may write.
@@ -81,6 +82,7 @@ impl Job {
         Self {
             key,
             causes: Cause::Trigger.into(),
+            origins: Origins::default(),
             given,
             leading: true,
             interrupted: CancellationToken::new(),
@@ -97,7 +99,7 @@ pub(crate) trait AnyPass: Send + Sync {
 impl<K: Object> AnyPass for Pass<K> {
     fn run<'a>(&'a self, job: &'a Job, memory: &'a mut Memory) -> BoxFuture<'a, Report> {
         let kind = self.env.kind().name();
-        let woken = tracing::info_span!("woken", causes = %job.causes);
+        let woken = tracing::info_span!("woken", causes = %job.causes, by = (!job.origins.is_empty()).then(|| job.origins.to_string()));
         let span = tracing::info_span!(parent: &woken, "pass", kind, key = %job.key, generation = Empty, outcome = Empty);
         async move {
             // Filters and serde implementations are the user's code too.
@@ -149,9 +151,9 @@ impl<K: Object> Pass<K> {
                 // A restore of etcd can undo a deletion.
                 carried.deletion = Deletion::Pending;
             }
-            let Some(duty) =
-                decide::duty(&current, claim, self.is_selected(&current), job.leading, carried.deletion)
-            else {
+            let is_selected =
+                self.is_selected(&current) && (current.deleting || self.env.serves(&current.key).await?);
+            let Some(duty) = decide::duty(&current, claim, is_selected, job.leading, carried.deletion) else {
                 return Ok(nothing_to_do());
             };
             let object: K = decode(&current).inspect_err(|misfit| {

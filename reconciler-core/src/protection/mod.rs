@@ -74,12 +74,12 @@ pub(crate) struct Protection {
 pub(crate) type Target = (String, ObjectKey);
 
 impl Protection {
-    pub(crate) fn new<K: Object, T: Object, Names: IntoIterator<Item: Reference>>(
+    pub(crate) fn new<K: Object, Names: IntoIterator<Item: Reference>>(
         source: usize,
+        kind: Kind,
         names: impl Fn(&K) -> Names + Send + Sync + 'static,
     ) -> Self {
         use sealed::Reference as _;
-        let kind = Kind::of::<T>();
         let namespaced = kind.namespaced;
         let names = move |holder: &RawObject| {
             let namespace = holder.key.namespace().filter(|_| namespaced);

@@ -44,6 +44,8 @@ pub(crate) enum Notice {
     Reached(Option<Version>),
     /// Reads work, after they did not.
     Synced,
+    /// The server has answered a list or watch with 403.
+    Forbidden,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -13,7 +13,8 @@ use tokio::{
 };
 
 use super::{
-    cache::Cache,
+    absence::is_absent,
+    cache::{Cache, Notice},
     health::{Health, Setback},
     wire::Ending,
 };
@@ -90,8 +91,21 @@ impl Follower {
                 self.cache.listed(request);
                 None
             }
+            Err(error) if self.is_excused(&error).await => {
+                self.cache.list_nothing();
+                self.cache.listed(request);
+                Some(self.next_pause())
+            }
             Err(error) => Some(self.failed(&error)),
         }
+    }
+
+    /// Whether `error` only says that an optional kind is not installed. If that cannot be told, it counts.
+    async fn is_excused(&self, error: &kube::Error) -> bool {
+        let scope = &self.cache.scope;
+        scope.is_optional
+            && matches!(code_of(error), Some(403 | 404))
+            && is_absent(&self.client, &scope.kind).await.is_ok_and(|is_absent| is_absent)
     }
 
     async fn watch(&mut self, mut version: Version) -> Option<Duration> {
@@ -123,6 +137,10 @@ impl Follower {
             Err(error) if code_of(&error) == Some(410) => {
                 let (kind, cause) = (&self.cache.scope.kind, describe(&error));
                 tracing::debug!(%kind, cause, "the watch has expired; listing again");
+                Some(self.next_pause())
+            }
+            Err(error) if self.is_excused(&error).await => {
+                self.position = None;
                 Some(self.next_pause())
             }
             Err(error) => Some(self.failed(&error)),
@@ -164,6 +182,9 @@ impl Follower {
             _ => tracing::warn!(%kind, cause = describe(error), retry_in = ?pause, "cannot watch"),
         }
         cache.set_health(health);
+        if code_of(error) == Some(403) {
+            cache.publish(&Notice::Forbidden);
+        }
         pause
     }
 }

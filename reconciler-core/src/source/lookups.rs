@@ -81,6 +81,10 @@ impl Source {
         self.readers.lock().end_pass(reader);
     }
 
+    pub(crate) fn has_readers(&self) -> bool {
+        !self.readers.lock().is_empty()
+    }
+
     /// Those whose last pass would read something else now.
     pub(crate) fn readers_of(&self, change: &Change, skips_states: bool) -> BTreeSet<ObjectKey> {
         self.readers.lock().of(change, skips_states)

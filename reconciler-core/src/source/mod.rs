@@ -3,6 +3,7 @@
 //! The reconciled kind is a source like any other. A source belongs to one controller. It has a `cache` for each of
 //! its namespaces, which it shares through `watches` with every source that asks for the same objects.
 
+mod absence;
 mod cache;
 mod echo;
 mod follow;
@@ -21,6 +22,7 @@ use futures::future::join_all;
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::{
+    absence::is_absent,
     cache::{Cache, Listener, Notice},
     echo::{Echo, Effect},
     health::Health,
@@ -54,6 +56,18 @@ impl Source {
         let source = Self { endpoint, scope, watches, shares, listeners, readers };
         source.set_namespaces(namespaces);
         source
+    }
+
+    /// A source of another kind in the namespaces that this one has now. `None` if nothing is watched.
+    pub(crate) fn sibling(&self, endpoint: Endpoint, scope: Scope) -> Option<Self> {
+        let names: Option<_> =
+            self.shares.read().keys().map(|reach| reach.namespace().map(String::from)).collect();
+        Some(Self::new(
+            endpoint,
+            scope,
+            &names.map_or(Namespaces::All, Namespaces::Only),
+            Some(self.watches.clone()?),
+        ))
     }
 
     pub(crate) fn kind(&self) -> &Kind {

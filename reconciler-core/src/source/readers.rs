@@ -41,6 +41,10 @@ impl Readers {
         self.reads.entry(reader.clone()).or_default().this_pass.push(query);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.reads.is_empty()
+    }
+
     /// Forgets what the pass that has just ended did not read again.
     pub(super) fn end_pass(&mut self, reader: &ObjectKey) {
         let Some(Reads { earlier, mut this_pass }) = self.reads.remove(reader) else { return };

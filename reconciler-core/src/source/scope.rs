@@ -16,11 +16,13 @@ pub(crate) struct Scope {
     pub(crate) kind: Kind,
     pub(crate) labels: Selector,
     pub(crate) fields: Option<String>,
+    /// A kind that is not installed counts as one without objects.
+    pub(crate) is_optional: bool,
 }
 
 impl Scope {
     pub(crate) fn all(kind: Kind) -> Self {
-        Self { kind, labels: Selector::default(), fields: None }
+        Self { kind, labels: Selector::default(), fields: None, is_optional: false }
     }
 
     pub(crate) fn require_fields(&mut self, selector: String) {

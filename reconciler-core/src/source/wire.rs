@@ -149,6 +149,13 @@ impl Cache {
         }
     }
 
+    /// As a list that has no items, and no version.
+    pub(super) fn list_nothing(&self) {
+        self.store().list_began();
+        let changes = self.store().list_ended("".into());
+        self.announce(changes);
+    }
+
     /// Where the server stands, by the smallest consistent read that the right to list allows.
     pub(super) async fn server_version(&self, client: &Client) -> kube::Result<Version> {
         // A role that names its objects allows no list without the field selector.

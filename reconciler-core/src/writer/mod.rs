@@ -126,7 +126,9 @@ impl Writer {
             self.env.primary.answered(&self.stored, None);
         }
         let note = format_args!("Updated {:?} finalizers", before.key.name());
-        self.env.record(&before, EventType::Normal, "FinalizerUpdate", note);
+        if self.env.records_finalizer_events {
+            self.env.record(&before, EventType::Normal, "FinalizerUpdate", note);
+        }
         Ok(Some(patch.finalizers))
     }
 
@@ -263,6 +265,14 @@ impl Writer {
         was_guarded: bool,
     ) -> Result<WriteError, WriteError> {
         let kube::Error::Api(answer) = error else { return Ok(error.into()) };
+        // RBAC's wording, as an admission webhook answers 403 too.
+        if answer.code == 403
+            && self.stored.deleting
+            && part == Part::Object
+            && answer.message.contains("cannot patch")
+        {
+            self.stored.key.namespace().iter().for_each(|namespace| self.env.report_lost_rights(namespace));
+        }
         // A schema's refusal has causes.
         let may_be_a_failed_test = was_guarded
             && answer.code == 422

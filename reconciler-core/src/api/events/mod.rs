@@ -6,7 +6,10 @@ mod series;
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
 use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -65,12 +68,22 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: &str) {
+    pub(crate) fn record(
+        &self,
+        object: &RawObject,
+        type_: EventType,
+        reason: &str,
+        note: &str,
+        action: Option<&str>,
+        related: Option<&ObjectReference>,
+    ) {
+        let usual = if object.deleting { "Finalize" } else { "Reconcile" };
         let event = Occurrence {
             uid: object.uid.clone(),
             key: object.key.clone(),
             type_,
-            action: if object.deleting { "Finalize" } else { "Reconcile" },
+            action: cut(action.filter(|action| !action.is_empty()).unwrap_or(usual), MAX_FIELD_BYTES).into(),
+            related: related.map(|reference| json!(reference).to_string()),
             reason: if reason.is_empty() { "Unspecified" } else { cut(reason, MAX_FIELD_BYTES) }.to_owned(),
             note: Some(cut(note, MAX_NOTE_BYTES).to_owned()),
         };
@@ -175,6 +188,7 @@ impl Recorder {
             "type": event.type_,
             "action": event.action,
             "reason": event.reason,
+            "related": event.related.as_deref().and_then(|json| json.parse::<Value>().ok()),
             "note": combined.as_ref().or(event.note.as_ref()).map(|note| cut(note, MAX_NOTE_BYTES)),
             "reportingController": self.agent,
             "reportingInstance": self.instance,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
+use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::{EventType, budget::Budgets};
@@ -24,7 +25,9 @@ pub(super) struct Occurrence {
     pub(super) uid: Box<str>,
     pub(super) key: ObjectKey,
     pub(super) type_: EventType,
-    pub(super) action: &'static str,
+    pub(super) action: SmolStr,
+    /// As JSON, which has an order.
+    pub(super) related: Option<String>,
     pub(super) reason: String,
     /// `None` stands for all the notes that came too fast to get an Event each.
     pub(super) note: Option<String>,
@@ -93,7 +96,7 @@ impl Outbox {
         if !self.series.contains_key(&event)
             && !self.budgets.allows_similar(&event.uid, event.type_, &event.reason, now)
         {
-            example = event.note.take();
+            (example, event.related) = (event.note.take(), None);
         }
         if !self.series.contains_key(&event) {
             if self.waiting.len() >= CAPACITY {
@@ -177,7 +180,8 @@ mod tests {
             uid: note.into(),
             key: ObjectKey::cluster("a"),
             type_: EventType::Warning,
-            action: "Reconcile",
+            action: "Reconcile".into(),
+            related: None,
             reason: "Broken".into(),
             note: Some(note.into()),
         };

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     api::Version,
-    pass::Causes,
+    pass::{Causes, Origin},
     source::{Change, Echo, Effect},
 };
 
@@ -24,6 +24,7 @@ pub(in crate::controller) struct Wake {
     skips: bool,
     pub(super) causes: Causes,
     pub(in crate::controller) debounce: Option<Duration>,
+    pub(in crate::controller) origin: Option<Origin>,
 }
 
 impl Wake {
@@ -42,6 +43,7 @@ impl Wake {
             skips: *listed || is_folded,
             causes,
             debounce: None,
+            origin: None,
         }
     }
 }
@@ -141,6 +143,7 @@ mod tests {
             skips: false,
             causes: Causes::default(),
             debounce: None,
+            origin: None,
         }
     }
 

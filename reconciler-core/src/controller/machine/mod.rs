@@ -21,7 +21,7 @@ use crate::{
     api::{ObjectKey, Version},
     backoff::Backoff,
     clock::{Dice, later},
-    pass::{Cause, Causes, Debt, Departed, Memory, Report},
+    pass::{Cause, Causes, Debt, Departed, Memory, Origins, Report},
     source::Reach,
 };
 
@@ -47,7 +47,7 @@ pub(super) enum Event {
 
 pub(super) enum Action {
     /// The memory is lent until the pass has [ended](Event::Ended).
-    Start { key: ObjectKey, causes: Causes, memory: Memory, waited: Duration },
+    Start { key: ObjectKey, causes: Causes, origins: Origins, memory: Memory, waited: Duration },
     /// Something was given up with the key's bucket.
     Warn(ObjectKey, Debt),
 }
@@ -101,7 +101,7 @@ struct Meanwhile {
     bucket_was_lost: bool,
 }
 
-/// What a key's passes have left.
+/// What a key's passes have left, and what else few keys have.
 #[derive(Default)]
 struct History {
     /// How many in a row have backed off.
@@ -109,6 +109,8 @@ struct History {
     /// The API server has asked for a pause until then.
     not_before: Option<Instant>,
     echoes: Echoes,
+    /// Of the causes of its next pass.
+    origins: Origins,
     memory: Memory,
 }
 
@@ -169,11 +171,12 @@ impl Machine {
         let record = self.records.get_mut(&key)?;
         self.running += 1;
         record.turn = Turn::Running(Box::default());
-        let memory =
-            record.history.as_mut().map(|history| mem::take(&mut history.memory)).unwrap_or_default();
+        let lent = record.history.as_mut().map(|it| (mem::take(&mut it.memory), mem::take(&mut it.origins)));
+        let (memory, origins) = lent.unwrap_or_default();
         Some(Action::Start {
             key,
             causes: mem::take(&mut record.causes),
+            origins,
             memory,
             waited: now.duration_since(since),
         })
@@ -207,6 +210,7 @@ impl Machine {
                 history.failures == 0
                     && history.not_before.is_none()
                     && history.memory.is_empty()
+                    && history.origins.is_empty()
                     && history.echoes.are_spent(told)
             });
         }
@@ -217,6 +221,9 @@ impl Machine {
 
     fn judge(&mut self, key: &ObjectKey, record: &mut Record, wake: &Wake, now: Instant) {
         if record.history.as_mut().is_none_or(|history| history.echoes.is_news(wake)) {
+            if let Some(origin) = &wake.origin {
+                record.history.get_or_insert_default().origins.add(origin);
+            }
             match wake.debounce {
                 Some(delay) => self.want_by(key, record, wake.causes, later(now, delay)),
                 None => self.want(key, record, wake.causes, now),

@@ -62,7 +62,9 @@ fn address(text: &str) -> Result<Address, String> {
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write KEY=VALUE".into())
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| "write KEY=VALUE".into())
 }
 
 impl Flags {
@@ -109,7 +111,10 @@ impl Flags {
             ("leader-election-namespace", self.leader_election_namespace.clone()),
             ("metrics-bind-address", self.metrics_bind_address.map(address)),
             ("health-probe-bind-address", self.health_probe_bind_address.map(address)),
-            ("log-format", self.log_format.and_then(|it| Some(it.to_possible_value()?.get_name().to_owned()))),
+            (
+                "log-format",
+                self.log_format.and_then(|it| Some(it.to_possible_value()?.get_name().to_owned())),
+            ),
         ];
         let values = values.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         values.chain(self.install_crds.then(|| "--install-crds".into())).collect()
@@ -131,7 +136,8 @@ mod tests {
     fn every_flag_reaches_the_pod() {
         let all = "--namespace a --namespace b,c --workers 3 --leader-elect --leader-election-namespace ops \
             --metrics-bind-address 0 --health-probe-bind-address :8081 --install-crds --log-format json";
-        for line in ["", all, "--namespace-labels a=b,c= --leader-elect=false --metrics-bind-address [::]:1"] {
+        for line in ["", all, "--namespace-labels a=b,c= --leader-elect=false --metrics-bind-address [::]:1"]
+        {
             let flags = parse(line.split_whitespace()).unwrap();
             assert_eq!(parse(flags.to_args()).unwrap(), flags);
             assert_eq!(flags == Flags::default(), line.is_empty());
@@ -140,7 +146,9 @@ mod tests {
 
     #[test]
     fn a_bad_value_is_named() {
-        for line in ["--workers 0", "--metrics-bind-address :http", "--namespace-labels a", "--log-format xml"] {
+        for line in
+            ["--workers 0", "--metrics-bind-address :http", "--namespace-labels a", "--log-format xml"]
+        {
             let (flag, _) = line.split_once(' ').unwrap();
             assert!(parse(line.split(' ')).unwrap_err().to_string().contains(flag), "{line}");
         }

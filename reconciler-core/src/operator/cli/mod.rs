@@ -114,14 +114,20 @@ impl Cli {
             Command::Check => {
                 let problems = operator(self.connect().await?).check().await?;
                 print(&String::from_iter(problems.iter().map(|problem| format!("{problem}\n"))))?;
-                if problems.is_empty() { print("ok\n") } else { Err("the cluster lacks what is listed above".into()) }
+                if problems.is_empty() {
+                    print("ok\n")
+                } else {
+                    Err("the cluster lacks what is listed above".into())
+                }
             }
         }
     }
 
     async fn connect(&self) -> Result<Client, Failed> {
         let config = match &self.kubeconfig {
-            Some(file) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await?,
+            Some(file) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await?
+            }
             None => Config::infer().await?,
         };
         let library = concat!("genreconciler/", env!("CARGO_PKG_VERSION"));
@@ -129,7 +135,8 @@ impl Cli {
     }
 
     fn start_logging(&self) {
-        let filter = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy();
+        let filter =
+            EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy();
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
         // It fails only if there is a subscriber, which then stays.
         let _ = match self.flags.log_format {
@@ -141,7 +148,10 @@ impl Cli {
 
 impl std::fmt::Debug for Cli {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Cli").field("command", &self.command).field("flags", &self.flags).finish_non_exhaustive()
+        f.debug_struct("Cli")
+            .field("command", &self.command)
+            .field("flags", &self.flags)
+            .finish_non_exhaustive()
     }
 }
 

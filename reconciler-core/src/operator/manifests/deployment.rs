@@ -88,7 +88,10 @@ fn container(manifests: &Manifests, operator: &Blueprint) -> Result<Value, Strin
             ));
         }
         let probe = |path, period_seconds| json!({"httpGet": {"path": path, "port": port}, "periodSeconds": period_seconds, "timeoutSeconds": 5});
-        container["ports"] = ports.iter().map(|(name, address)| json!({"name": name, "containerPort": address.port()})).collect();
+        container["ports"] = ports
+            .iter()
+            .map(|(name, address)| json!({"name": name, "containerPort": address.port()}))
+            .collect();
         container["livenessProbe"] = probe("/healthz", 20);
         container["readinessProbe"] = probe("/readyz", 5);
     }

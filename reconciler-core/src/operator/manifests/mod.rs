@@ -120,7 +120,8 @@ fn to_yaml(documents: &[Document]) -> Result<String, String> {
         tracing::warn!("{}", warning.join(" "));
         yaml += &format!("# Warning: {}\n", warning.join("\n# "));
     }
-    let body = serde_saphyr::to_string_multiple(documents).map_err(|error| format!("cannot write YAML: {error}"))?;
+    let body =
+        serde_saphyr::to_string_multiple(documents).map_err(|error| format!("cannot write YAML: {error}"))?;
     Ok(yaml + &body)
 }
 

@@ -53,7 +53,11 @@ struct Measured {
 type Gauges = BTreeMap<Vec<(&'static str, String)>, i64>;
 
 impl Instruments {
-    pub(in crate::operator) fn new(additions: Additions, leadership: Leadership, lease_names: Vec<String>) -> Self {
+    pub(in crate::operator) fn new(
+        additions: Additions,
+        leadership: Leadership,
+        lease_names: Vec<String>,
+    ) -> Self {
         let mut registry = Registry::default();
         let (families, requests) = (Families::register(&mut registry), Requests::register(&mut registry));
         Self { registry, families, requests, additions, controllers: Vec::new(), leadership, lease_names }
@@ -92,7 +96,11 @@ impl Instruments {
         }
         let mut now = Registry::default();
         for (name, help, gauges) in [
-            ("leader_election_master_status", "1 while this replica runs the passes that the Lease stands for", self.leading()),
+            (
+                "leader_election_master_status",
+                "1 while this replica runs the passes that the Lease stands for",
+                self.leading(),
+            ),
             ("genreconciler_watch_synced", "1 while the kind can be read in the namespace", self.synced()),
             ("genreconciler_objects", "Objects by the state of their happy condition", self.objects()),
         ] {
@@ -125,7 +133,8 @@ impl Instruments {
         let mut gauges = Gauges::new();
         for cache in self.sources().flat_map(Source::caches) {
             let namespace = cache.reach.namespace().unwrap_or_default();
-            let labels = vec![("kind", cache.scope.kind.to_string()), ("watched_namespace", namespace.into())];
+            let labels =
+                vec![("kind", cache.scope.kind.to_string()), ("watched_namespace", namespace.into())];
             // Two declarations of one kind share a series.
             *gauges.entry(labels).or_insert(1) &= i64::from(cache.health() == Health::Synced);
         }
@@ -137,14 +146,18 @@ impl Instruments {
         for Measured { env, happy, .. } in &self.controllers {
             let Some(happy) = happy else { continue };
             // Two controllers of one kind may see the same object.
-            let states = env.primary.objects().into_iter().map(|it| (it.key.clone(), census::state(&it, happy)));
+            let states =
+                env.primary.objects().into_iter().map(|it| (it.key.clone(), census::state(&it, happy)));
             kinds.entry(env.kind().to_string()).or_default().extend(states);
         }
         let mut gauges = Gauges::new();
         for (kind, states) in kinds {
             for state in census::STATES {
                 let count = states.values().filter(|it| **it == state).count();
-                gauges.insert(vec![("kind", kind.clone()), ("state", state.into())], count.try_into().unwrap_or(i64::MAX));
+                gauges.insert(
+                    vec![("kind", kind.clone()), ("state", state.into())],
+                    count.try_into().unwrap_or(i64::MAX),
+                );
             }
         }
         gauges

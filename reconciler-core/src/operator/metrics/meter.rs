@@ -3,11 +3,11 @@
 use std::{sync::atomic::AtomicU64, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
+use tokio::time::Instant;
 
 use crate::{
     controller::{Meter, PassResult},
@@ -83,8 +83,18 @@ impl Families {
             workers,
             active_workers,
             timeouts,
-            unfinished: add(queue, "unfinished_work_seconds", "How long the running passes have taken, in sum", Family::default()),
-            longest: add(queue, "longest_running_processor_seconds", "How long the oldest running pass has taken", Family::default()),
+            unfinished: add(
+                queue,
+                "unfinished_work_seconds",
+                "How long the running passes have taken, in sum",
+                Family::default(),
+            ),
+            longest: add(
+                queue,
+                "longest_running_processor_seconds",
+                "How long the oldest running pass has taken",
+                Family::default(),
+            ),
             depth: gauge(queue, "depth", "Keys that wait for a worker"),
             adds: counter(queue, "adds", "Keys that became ready to run"),
             retries: counter(queue, "retries", "Keys that were scheduled to run again"),

@@ -12,8 +12,8 @@ use std::{fmt, net::SocketAddr};
 
 use prometheus_client::registry::Registry;
 
-pub use self::probes::Probes;
 use self::instruments::Additions;
+pub use self::probes::Probes;
 pub(super) use self::{instruments::Instruments, server::serve};
 
 /// An operator's `/metrics`, `/healthz` and `/readyz`. See [`Operator::metrics`].

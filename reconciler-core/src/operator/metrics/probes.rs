@@ -55,7 +55,10 @@ impl Probes {
             return plain(StatusCode::SERVICE_UNAVAILABLE, "the operator is not running");
         };
         catch_unwind(AssertUnwindSafe(|| of(&instruments))).unwrap_or_else(|payload| {
-            tracing::error!(cause = Panicked::new(&*payload).to_string(), "a readiness check or a metric failed");
+            tracing::error!(
+                cause = Panicked::new(&*payload).to_string(),
+                "a readiness check or a metric failed"
+            );
             plain(StatusCode::INTERNAL_SERVER_ERROR, "a readiness check or a metric panicked")
         })
     }

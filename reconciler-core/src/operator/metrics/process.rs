@@ -21,7 +21,11 @@ fn read(registry: &mut Registry) -> procfs::ProcResult<()> {
     let process = Process::myself()?;
     let stat = process.stat()?;
     let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
-    registry.register("cpu_seconds", "User and system CPU time", ConstCounter::new(seconds(stat.utime + stat.stime)));
+    registry.register(
+        "cpu_seconds",
+        "User and system CPU time",
+        ConstCounter::new(seconds(stat.utime + stat.stime)),
+    );
     let max_fds = match process.limits()?.max_open_files.soft_limit {
         LimitValue::Value(limit) => limit,
         LimitValue::Unlimited => u64::MAX,
@@ -31,7 +35,11 @@ fn read(registry: &mut Registry) -> procfs::ProcResult<()> {
         ("virtual_memory_bytes", "Virtual memory", stat.vsize as f64),
         ("open_fds", "Open file descriptors", process.fd_count()? as f64),
         ("max_fds", "The limit of open file descriptors", max_fds as f64),
-        ("start_time_seconds", "When it started, in Unix time", procfs::boot_time_secs()? as f64 + seconds(stat.starttime)),
+        (
+            "start_time_seconds",
+            "When it started, in Unix time",
+            procfs::boot_time_secs()? as f64 + seconds(stat.starttime),
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }

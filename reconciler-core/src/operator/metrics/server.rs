@@ -1,7 +1,13 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 
 use std::{
-    collections::VecDeque, convert::Infallible, future::{pending, ready}, io, net::SocketAddr, sync::Arc, time::Duration,
+    collections::VecDeque,
+    convert::Infallible,
+    future::{pending, ready},
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
 };
 
 use futures::future::join_all;

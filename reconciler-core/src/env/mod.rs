@@ -1,11 +1,14 @@
 //! What all passes of one controller share.
 
+mod on_demand;
+
 use std::{collections::BTreeSet, fmt::Display};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::on_demand::OnDemand;
 use crate::{
-    api::{EventType, Kind, RawObject, Recorder},
+    api::{EventType, Kind, ObjectKey, RawObject, Recorder},
     claim::Claim,
     clock::Clock,
     definition::StatusWrites,
@@ -28,6 +31,10 @@ pub(crate) struct Env {
     pub(crate) recorder: Option<Recorder>,
     /// Indexed by `SourceId`.
     pub(crate) declared: Vec<Declared>,
+    pub(crate) on_demand: OnDemand,
+    /// The declaration of the namespaces to which `namespaces_labelled` keeps the controller.
+    pub(crate) labelled_namespaces: Option<SourceId>,
+    pub(crate) records_finalizer_events: bool,
     pub(crate) former_managers: Vec<String>,
     pub(crate) protections: Protections,
     pub(crate) reported: Mutex<BTreeSet<String>>,
@@ -70,6 +77,31 @@ impl Env {
         std::iter::once(&self.primary).chain(self.declared.iter().map(|declared| &declared.source))
     }
 
+    /// Forgets what the pass on `key` that has just ended did not read again.
+    pub(crate) fn end_pass(&self, key: &ObjectKey) {
+        self.declared.iter().for_each(|declared| declared.source.end_pass(key));
+        self.on_demand.end_pass(key);
+    }
+
+    /// Whether live objects in the namespace of `key` are reconciled. It is woken when that changes.
+    pub(crate) async fn serves(&self, key: &ObjectKey) -> Result<bool, Failure> {
+        let Some((id, namespace)) = self.labelled_namespaces.zip(key.namespace()) else { return Ok(true) };
+        Ok(self.declared[id].source.get_for(key, &ObjectKey::cluster(namespace)).await?.is_some())
+    }
+
+    /// Says once what follows from losing the rights in `namespace`. Its deletion takes our Role before our objects.
+    pub(crate) fn report_lost_rights(&self, namespace: &str) {
+        let (Some(finalizer), kind) = (&self.claim.finalizer, self.kind()) else { return };
+        if self.is_first(&format!("rights in {namespace}")) {
+            tracing::error!(
+                "the operator has no rights on {kind} in the namespace {namespace}. If that is being deleted, its Role \
+                 went first, and the {kind} with the finalizer {finalizer} hold the deletion. To end it, bind the \
+                 rights with a ClusterRoleBinding until they are finalized; or clean up after them by hand, and \
+                 remove that finalizer with `kubectl edit {kind} --namespace {namespace}`"
+            );
+        }
+    }
+
     /// The declarations of `kind` that reach into `namespace`; at least one.
     pub(crate) fn declarations(
         &self,
@@ -102,7 +134,7 @@ impl Env {
 
     pub(crate) fn record(&self, object: &RawObject, type_: EventType, reason: &str, note: impl Display) {
         if let Some(recorder) = &self.recorder {
-            recorder.record(object, type_, reason, &note.to_string());
+            recorder.record(object, type_, reason, &note.to_string(), None, None);
         }
     }
 
