@@ -54,7 +54,7 @@ impl<'a> Router<'a> {
                 tell(Event::WatchReached(reach, version));
             }
             (None, Notice::Forbidden) => {
-                reach.namespace().iter().for_each(|it| self.env.report_lost_rights(it))
+                reach.namespace().iter().for_each(|it| self.env.report_lost_rights(it));
             }
             (None, Notice::Reached(_) | Notice::Synced) => {}
             (Some(id), notice) => {
@@ -63,7 +63,7 @@ impl<'a> Router<'a> {
                 let Some(declared) = self.env.declared.get(id).or(on_demand.as_deref()) else { return };
                 match notice {
                     Notice::Changed(change) => {
-                        self.wake(declared, self.declarations.get(id), &change, is_folded, tell)
+                        self.wake(declared, self.declarations.get(id), &change, is_folded, tell);
                     }
                     Notice::Synced => {
                         for reader in declared.source.readers_within(reach.namespace()) {
