@@ -134,3 +134,18 @@ async fn every_kind_of_expectation_can_fail() {
         assert!(complaint.contains(part), "no {part:?} in {complaint}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_row_sees_the_event_of_a_deletion_only_if_it_names_it() {
+    use reconciler_tests::scripted::{Hook, Widget, named};
+    let script = Widget::script().on(Hook::Finalize, |_, ctx, _| {
+        ctx.event("Deleted", "it is gone");
+        Box::pin(async { Ok(Outcome::Done) })
+    });
+    let table = Table::new(move |client| Widget::controller(client, script.clone()));
+    for events in [&["Normal FinalizerUpdate"][..], &["Normal Deleted: it is gone", "Normal FinalizerUpdate"]]
+    {
+        let row = table.row("deleting", named("a")).deleting().expect_events(events.iter().copied());
+        row.expect_writes([Write::finalizers(&[])]).expect_gone().run().await;
+    }
+}

@@ -24,21 +24,28 @@ use self::{
     server::Servers,
 };
 
-/// Both controllers, for one namespace. `grace` must exceed the time that a `CREATE` can take.
-pub fn operator(client: &Client, namespace: &str, grace: Duration) -> Operator {
+/// Both controllers, for one namespace or for all. `grace` must exceed the time that a `CREATE` can take.
+pub fn operator(client: &Client, namespace: Option<&str>, grace: Duration) -> Operator {
     let roles = Role::controller(client.clone(), hooks(Roles, namespace, grace).connect(Servers))
         .protects(Watch::<Secret>::new(), |role: &Role| [role.spec.common.server.clone()])
         .owns(Watch::<Secret>::new());
     let databases = Database::controller(client.clone(), hooks(Databases, namespace, grace).connect(Servers))
         .protects(Watch::<Secret>::new(), |db: &Database| [db.spec.common.server.clone()])
         .protects(Watch::<Role>::new(), |db: &Database| [db.spec.owner.clone()]);
-    Operator::new(client.clone(), "postgres")
-        .controller(roles.namespace(namespace).backoff(grace / 60, grace))
-        .controller(databases.namespace(namespace).backoff(grace / 60, grace))
+    let (roles, databases) = (roles.backoff(grace / 60, grace), databases.backoff(grace / 60, grace));
+    let operator = Operator::new(client.clone(), "postgres");
+    match namespace {
+        Some(name) => operator.controller(roles.namespace(name)).controller(databases.namespace(name)),
+        None => operator.controller(roles).controller(databases),
+    }
 }
 
-fn hooks<R>(resource: R, namespace: &str, grace: Duration) -> External<R> {
-    External::new(resource).grace(grace).poll(grace).recheck(grace / 10).rivals_in([namespace])
+fn hooks<R>(resource: R, namespace: Option<&str>, grace: Duration) -> External<R> {
+    let hooks = External::new(resource).grace(grace).poll(grace).recheck(grace / 10);
+    match namespace {
+        Some(name) => hooks.rivals_in([name]),
+        None => hooks,
+    }
 }
 
 /// What both kinds say about the thing that they stand for.

@@ -1,14 +1,12 @@
-//! Runs the operator on the current kubeconfig, in that context's namespace.
+//! The operator as a program. `--help` lists what it can do.
 
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
-use reconciler_core::Election;
+use reconciler_core::{Cli, Election};
+use reconciler_examples_postgres::operator;
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
-    let client = kube::Client::try_default().await?;
-    let operator =
-        reconciler_examples_postgres::operator(&client, client.default_namespace(), Duration::from_secs(60));
-    Ok(operator.install_crds().leader_election(Election::new()).run().await?)
+async fn main() -> ExitCode {
+    let build = |client| operator(&client, None, Duration::from_secs(60)).leader_election(Election::new());
+    Cli::parse(env!("CARGO_PKG_VERSION")).run(build).await
 }

@@ -34,7 +34,8 @@ enum Operation<'a> {
 }
 
 impl<'a> Guard<'a> {
-    /// `None` for a kind without a generation, where only the version tells that the content has changed.
+    /// `None` for a kind without a generation, where only the version tells that the content has changed. Also
+    /// for a status with `null` in a list, on whose test the API server's handler panics.
     pub(crate) fn of(object: &'a RawObject, premise: Premise<'_>) -> Option<Self> {
         object.generation?;
         let text =
@@ -55,6 +56,9 @@ impl<'a> Guard<'a> {
             }
         }
         if premise.status {
+            if has_null_item(&object.status()) {
+                return None;
+            }
             values.push(("/status".into(), object.status_text()));
         }
         Some(Self(values))
@@ -68,6 +72,14 @@ impl<'a> Guard<'a> {
         }
         translate("", change, object, &mut operations);
         serde_json::to_vec(&operations)
+    }
+}
+
+fn has_null_item(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| item.is_null() || has_null_item(item)),
+        Value::Object(members) => members.values().any(has_null_item),
+        _ => false,
     }
 }
 
@@ -160,6 +172,7 @@ mod tests {
         assert!(!is_same(r#","generation":2"#, ""));
         assert!(!is_same(r#","generation":1"#, r#","status":{}"#));
         assert_eq!(Guard::of(&object("", ""), STATUS), None);
+        assert_eq!(Guard::of(&object(r#","generation":1"#, r#","status":{"a":[[null]]}"#), STATUS), None);
     }
 
     proptest! {

@@ -1,6 +1,6 @@
 //! Makes a child as its manifest says, with no request if it is so already.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use kube::core::Status;
 use serde_json::Value;
@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::{
     child::{Child, Setback, as_invalid},
-    dispute::Dispute,
     drift::{Receipt, is_applied},
     hold::{Hold, Holder},
     repair::{repair, was_nulled},
+    rivals::name_rivals,
 };
 use crate::{
     api::{RawObject, Reply},
@@ -34,7 +34,13 @@ impl Child<'_> {
     ) -> Result<Arc<RawObject>, Setback> {
         let Some(current) = current else {
             let manifest = self.manifest_to_apply(given, self.fresh_bond());
+            let receipt = self.family.writes.lock().applied.receipts.get(&self.slot()).copied();
+            let is_repair = receipt.is_some_and(|it| it.is_for(&manifest));
+            let dispute = if is_repair { self.dispute()? } else { None };
             let stored = self.send_apply(&manifest, None, true).await?.object;
+            if is_repair {
+                self.count_repair(dispute.as_ref(), "someone who deletes it");
+            }
             self.remember(Receipt::new(&manifest, &stored.to_value(), false));
             return Ok(stored);
         };
@@ -72,15 +78,7 @@ impl Child<'_> {
         rivals: Option<&[(Holder, Hold)]>,
         departed: &[Holder],
     ) -> Result<Arc<RawObject>, Setback> {
-        let dispute =
-            rivals.and_then(|_| self.family.writes.lock().applied.disputes.get(&self.slot()).cloned());
-        if let Some((dispute, left)) =
-            dispute.as_ref().and_then(|it| Some((it, it.pause_left(Instant::now())?)))
-        {
-            let problem =
-                format!("{self} is changed back each time that it is repaired, by {}", dispute.rival);
-            return Err(Failure::from(problem).reason("ChildContested").after(left).into());
-        }
+        let dispute = if rivals.is_some() { self.dispute()? } else { None };
         // Only an apply without force makes the server say who holds which field.
         let asks_first = rivals.is_some_and(|rivals| !rivals.is_empty())
             || dispute.as_ref().is_some_and(|dispute| dispute.is_heated(Instant::now()));
@@ -90,13 +88,12 @@ impl Child<'_> {
             && conflicts(refusal).next().is_some()
         {
             self.give_way(refusal, rivals.unwrap_or_default())?;
-            rival = Some(name_rivals(refusal));
+            rival = Some(name_rivals(conflicts(refusal)));
             sent = self.send_apply(manifest, Some(current), true).await;
         }
         if rivals.is_some() && sent.as_ref().is_ok_and(|reply| reply.object.version != current.version) {
             let rival = rival.unwrap_or_else(|| self.suspect_rivals(current));
-            let dispute = Dispute::after_repair(dispute.as_ref(), &rival, Instant::now());
-            self.family.writes.lock().applied.disputes.insert(self.slot(), dispute);
+            self.count_repair(dispute.as_ref(), &rival);
         }
         let mut reply = match sent {
             Ok(reply) => reply,
@@ -137,16 +134,6 @@ impl Child<'_> {
             return Ok(self.send_apply(manifest, None, true).await?);
         }
         Err(error.into())
-    }
-
-    /// Who removes a field leaves no trace of that, and so causes no conflict.
-    fn suspect_rivals(&self, current: &RawObject) -> String {
-        let applier = self.applier();
-        let others = current.managers().iter().filter(|manager| manager.name != applier);
-        match Vec::from_iter(others.map(|manager| format!("{:?}", manager.name))).join(" or ") {
-            names if names.is_empty() => "someone who removes fields, or writes under our own name".into(),
-            names => format!("someone who removes fields, such as the field manager {names}"),
-        }
     }
 
     /// Fails if one of `rivals` has set a field to another value than ours.
@@ -197,19 +184,4 @@ fn conflicts(refusal: &Status) -> impl Iterator<Item = (&str, &str)> {
     causes
         .filter(|cause| cause.reason == "FieldManagerConflict")
         .map(|cause| (&*cause.message, &*cause.field))
-}
-
-/// Such as `the field manager "helm" in .spec.replicas, .spec.paused`.
-fn name_rivals(refusal: &Status) -> String {
-    let mut fields = BTreeMap::<_, Vec<_>>::new();
-    for (message, field) in conflicts(refusal) {
-        // As in `conflict with "helm" using apps/v1`.
-        let manager =
-            message.split_once('"').and_then(|(_, rest)| rest.split_once('"')).map_or(message, |it| it.0);
-        fields.entry(manager).or_default().push(field);
-    }
-    let named = fields
-        .iter()
-        .map(|(manager, fields)| format!("the field manager {manager:?} in {}", fields.join(", ")));
-    Vec::from_iter(named).join(" and ")
 }

@@ -32,6 +32,10 @@ impl Dispute {
         self.repairs_by(now) >= FREE_REPAIRS - 1
     }
 
+    pub(super) fn is_fight(&self) -> bool {
+        self.repairs >= FREE_REPAIRS
+    }
+
     /// How much longer the next repair must wait.
     pub(super) fn pause_left(&self, now: Instant) -> Option<Duration> {
         let pause = PAUSES.after(self.repairs.checked_sub(FREE_REPAIRS)?);

@@ -23,6 +23,7 @@ mod reads;
 mod recreate;
 mod remove;
 mod repair;
+mod rivals;
 mod takeover;
 
 pub use self::{content::content_digest, name::child_name};

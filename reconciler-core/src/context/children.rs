@@ -87,6 +87,9 @@ impl<K: Object> Context<K> {
     /// It is for `finalize_kind`. It comes too late for a deletion in the foreground, or of the namespace: those
     /// remove the children at once.
     pub async fn keep_children(&self) -> Result<(), Failure> {
+        for (id, declared) in self.env.on_demand.used_by(&self.subject.key) {
+            Family { on_demand: Some((id, &declared)), ..self.family() }.keep_all().await?;
+        }
         self.family().keep_all().await
     }
 

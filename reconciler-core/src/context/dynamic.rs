@@ -49,7 +49,7 @@ impl<K: Object> Context<K> {
         if let Some(declared) = self.env.declared.iter().map(|it| it.source.kind()).find(|it| it.is(kind)) {
             return Ok(Dynamic { family, kind: declared.clone(), on_demand: None });
         }
-        let (id, declared) = self.env.demand(kind).await?;
+        let (id, declared) = self.env.demand(&self.subject.key, kind).await?;
         Ok(Dynamic { family, kind: declared.source.kind().clone(), on_demand: Some((id, declared)) })
     }
 }

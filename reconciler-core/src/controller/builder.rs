@@ -128,7 +128,8 @@ impl<K: Object> Controller<K> {
     }
 
     /// Replaces the derive's finalizer name. Deployments of one operator that split a kind between them
-    /// by [labels](Self::labels) or a [filter](Self::filter) each need their own.
+    /// by [labels](Self::labels), a [filter](Self::filter) or [labelled namespaces](Self::namespaces_labelled) each
+    /// need their own.
     pub fn finalizer(mut self, name: impl Into<String>) -> Self {
         self.settings.finalizer_override = Some(name.into());
         self

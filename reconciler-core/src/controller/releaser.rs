@@ -116,6 +116,8 @@ impl<'a> Releaser<'a> {
         for target in due.keys().filter(|target| !self.holders.is_named(target)) {
             by_home.entry(self.env.protections.home_of(target)).or_default().insert(target);
         }
+        // Its holders would be in a namespace that we do not serve, so it is another deployment's to judge.
+        by_home.retain(|home, _| home.is_none() || self.env.primary.covers(*home));
         for (home, targets) in by_home {
             let left = self.release(home, &targets).await.unwrap_or_else(|error| {
                 tracing::warn!(

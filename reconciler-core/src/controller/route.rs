@@ -56,7 +56,14 @@ impl<'a> Router<'a> {
             (None, Notice::Forbidden) => {
                 reach.namespace().iter().for_each(|it| self.env.report_lost_rights(it));
             }
-            (None, Notice::Reached(_) | Notice::Synced) => {}
+            // Their passes may have failed for a long time, and a list tells only of those that have changed.
+            (None, Notice::Synced) => {
+                let objects = self.env.primary.objects().into_iter();
+                for object in objects.filter(|it| reach.covers(it.key.namespace())) {
+                    tell(Event::Wanted(object.key.clone(), causes_at_start(&object)));
+                }
+            }
+            (None, Notice::Reached(_)) => {}
             (Some(id), notice) => {
                 // A source on demand may have ended since.
                 let on_demand = self.env.on_demand.get(id);

@@ -41,6 +41,13 @@ impl OnDemand {
         self.sources.lock().by_id.get(&id).cloned()
     }
 
+    /// Those that the pass on `reader`, or its last, has used.
+    pub(crate) fn used_by(&self, reader: &ObjectKey) -> Vec<(SourceId, Arc<Declared>)> {
+        let sources = self.sources.lock();
+        let used = sources.by_id.iter().filter(|(_, declared)| declared.source.is_read_by(reader));
+        used.map(|(id, declared)| (*id, declared.clone())).collect()
+    }
+
     pub(super) fn end_pass(&self, reader: &ObjectKey) {
         self.sources.lock().by_id.retain(|_, declared| {
             declared.source.end_pass(reader);
@@ -60,6 +67,7 @@ impl Env {
     /// An owned source of this kind in the controller's namespaces, once its first list has been tried.
     pub(crate) async fn demand(
         &self,
+        reader: &ObjectKey,
         wanted: &GroupVersionKind,
     ) -> Result<(SourceId, Arc<Declared>), Failure> {
         let known = self.on_demand.sources.lock().find(wanted);
@@ -67,6 +75,8 @@ impl Env {
             Some(known) => known,
             None => self.add_source(wanted, self.discover(wanted).await?)?,
         };
+        // Even if the hook reads nothing: the first list may wake it, and would do so with each new watch.
+        declared.source.keep_for(reader);
         declared.source.tried().await;
         Ok((id, declared))
     }

@@ -117,9 +117,7 @@ impl Failure {
 
     /// Its [reason](Self::reason), as status and events show it.
     pub fn shown_reason(&self) -> &str {
-        self.reason
-            .as_deref()
-            .unwrap_or_else(|| if self.is_conflict() { "Conflict" } else { "InternalError" })
+        self.reason.as_deref().unwrap_or("InternalError")
     }
 
     /// Whether the API server answered a write with a conflict. Such a failure is retried whatever else it says.

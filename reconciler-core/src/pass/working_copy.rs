@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     api::{EventType, Object, RawObject},
+    children::Family,
     context::Context,
     failures::Panicked,
     outcome::{Failure, Outcome},
@@ -147,10 +148,14 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
     }
 
     async fn remove_tracked_children(&self) -> Result<(), Failure> {
-        if !self.pass.env.declared.iter().any(|declared| declared.owned) {
+        let family = self.ctx.family();
+        for (id, declared) in family.env.on_demand.used_by(&family.owner.key) {
+            Box::pin(Family { on_demand: Some((id, &declared)), ..family }.remove_tracked()).await?;
+        }
+        if !family.env.declared.iter().any(|declared| declared.owned) {
             return Ok(());
         }
-        Box::pin(self.ctx.family().remove_tracked()).await
+        Box::pin(family.remove_tracked()).await
     }
 
     /// Shows why the finalizer stays for now.

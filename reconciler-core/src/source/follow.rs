@@ -4,7 +4,7 @@
 //! replies are ordered, never lists again if a watch is refused with 410, and reopens a watch that
 //! the server keeps closing without a pause.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
 
 use kube::Client;
 use tokio::{
@@ -53,12 +53,22 @@ struct Follower {
     /// Since when the server has answered with nothing but errors.
     refusing_since: Option<Instant>,
     check: Option<(Check, Instant)>,
+    /// The last list found an optional kind not installed.
+    was_absent: bool,
 }
 
 pub(super) async fn follow(cache: Arc<Cache>, client: Client, dice: Dice) -> Infallible {
     let mut relists = cache.relists.subscribe();
-    let mut follower =
-        Follower { cache, client, dice, position: None, setbacks: 0, refusing_since: None, check: None };
+    let mut follower = Follower {
+        cache,
+        client,
+        dice,
+        position: None,
+        setbacks: 0,
+        refusing_since: None,
+        check: None,
+        was_absent: false,
+    };
     loop {
         // A list runs to its end, or requests for a newer one could starve it.
         let pause = match follower.position.take() {
@@ -89,9 +99,14 @@ impl Follower {
             Ok(version) => {
                 (self.position, self.check, self.refusing_since) = (Some(version), None, None);
                 self.cache.listed(request);
+                // Owners wait to write it, even if there is nothing to read.
+                if mem::take(&mut self.was_absent) {
+                    self.cache.publish(&Notice::Synced);
+                }
                 None
             }
             Err(error) if self.is_excused(&error).await => {
+                self.was_absent = true;
                 self.cache.list_nothing();
                 self.cache.listed(request);
                 Some(self.next_pause())
@@ -126,6 +141,8 @@ impl Follower {
         match (&ended, opened) {
             (Ok(Ending::Over), _) => {}
             (Ok(Ending::Silent), _) => self.plan(Check::Version, Duration::ZERO),
+            // A server that opens watches only to fail them must not freeze the cache.
+            (Err(kube::Error::Api(_)), Some(_)) => self.plan(Check::Objects, CHECK_AFTER),
             (Ok(Ending::Cut), _) | (Err(_), Some(_)) => self.plan(Check::Version, CHECK_AFTER),
             // A server that throttles us needs no list on top.
             (Err(error), None) if code_of(error) == Some(429) => self.plan(Check::Version, CHECK_AFTER),

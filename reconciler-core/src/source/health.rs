@@ -53,6 +53,8 @@ impl Health {
             Some(401) => Self::Failing(format!(
                 "cannot watch {kind}{place}: the API server does not accept the operator's credentials ({cause})"
             )),
+            // A server that is away has not taken that back.
+            _ if matches!(self, Self::Refused(_)) => self.clone(),
             _ if *self == Self::Synced && !owes_list && answered_for < STALE_AFTER => Self::Synced,
             _ => Self::Failing(format!("cannot list {kind}{place}: {cause}")),
         }

@@ -69,7 +69,19 @@ impl Source {
         annotation: &str,
     ) -> Result<Found, Failure> {
         self.readers.lock().track(reader, Query::Children);
-        let mut found = self.read_all(namespace, |store| store.keys_by(Index::Hold, annotation)).await?;
+        let (caches, mut found) = (self.caches_in(namespace), Vec::new());
+        let serves_any = caches.iter().any(|cache| cache.health() == Health::Synced);
+        for cache in caches {
+            match cache.health() {
+                // One lost namespace must not block the owners of all the others.
+                Health::Refused(cause) if serves_any => {
+                    tracing::warn!(cause, "children in a namespace that is refused are left as they are");
+                }
+                _ => found.extend(
+                    self.read_in(&cache, namespace, |store| store.keys_by(Index::Hold, annotation)).await?,
+                ),
+            }
+        }
         found.retain(|object| object.holds().contains_key(annotation));
         // No controller reference leads from these to the reader.
         found.iter().for_each(|object| self.readers.lock().track(reader, Query::Named(object.key.clone())));
@@ -79,6 +91,15 @@ impl Source {
     /// Forgets what the pass on `reader` that has just ended did not read again.
     pub(crate) fn end_pass(&self, reader: &ObjectKey) {
         self.readers.lock().end_pass(reader);
+    }
+
+    /// Counts `reader` among the readers, as an owner of children is.
+    pub(crate) fn keep_for(&self, reader: &ObjectKey) {
+        self.readers.lock().track(reader, Query::Children);
+    }
+
+    pub(crate) fn is_read_by(&self, reader: &ObjectKey) -> bool {
+        self.readers.lock().contains(reader)
     }
 
     pub(crate) fn has_readers(&self) -> bool {
@@ -100,17 +121,29 @@ impl Source {
         namespace: Option<&str>,
         candidates: impl Fn(&mut Store) -> BTreeSet<ObjectKey>,
     ) -> Result<Found, Failure> {
-        let caches =
-            if namespace.is_some() { Vec::from_iter(self.cache_in(namespace)) } else { self.caches() };
         let mut found = Vec::new();
-        for cache in caches {
-            require_synced(&cache)?;
-            let keys = candidates(&mut cache.store());
-            for key in keys.iter().filter(|key| namespace.is_none() || key.namespace() == namespace) {
-                found.extend(self.read_or_fail(key).await?);
-            }
+        for cache in self.caches_in(namespace) {
+            found.extend(self.read_in(&cache, namespace, &candidates).await?);
         }
         Ok(found)
+    }
+
+    async fn read_in(
+        &self,
+        cache: &Cache,
+        namespace: Option<&str>,
+        candidates: impl Fn(&mut Store) -> BTreeSet<ObjectKey>,
+    ) -> Result<Found, Failure> {
+        require_synced(cache)?;
+        let (keys, mut found) = (candidates(&mut cache.store()), Vec::new());
+        for key in keys.iter().filter(|key| namespace.is_none() || key.namespace() == namespace) {
+            found.extend(self.read_or_fail(key).await?);
+        }
+        Ok(found)
+    }
+
+    fn caches_in(&self, namespace: Option<&str>) -> Vec<Arc<Cache>> {
+        if namespace.is_some() { Vec::from_iter(self.cache_in(namespace)) } else { self.caches() }
     }
 
     async fn read_or_fail(&self, key: &ObjectKey) -> Result<Option<Arc<RawObject>>, Failure> {

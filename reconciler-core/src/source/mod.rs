@@ -125,10 +125,14 @@ impl Source {
         caches.iter().filter(is_amiss).map(|cache| cache.subject()).collect()
     }
 
-    /// The objects that the watches have shown.
+    /// The objects that the watches have shown, apart from those in namespaces that are refused.
     pub(crate) fn objects(&self) -> Vec<Arc<RawObject>> {
         let of = |cache: &Arc<Cache>| Vec::from_iter(cache.store().watched_objects().cloned());
-        self.caches().iter().flat_map(of).collect()
+        self.caches()
+            .iter()
+            .filter(|cache| !matches!(cache.health(), Health::Refused(_)))
+            .flat_map(of)
+            .collect()
     }
 
     /// How far each watch has come.

@@ -41,6 +41,10 @@ impl Readers {
         self.reads.entry(reader.clone()).or_default().this_pass.push(query);
     }
 
+    pub(super) fn contains(&self, reader: &ObjectKey) -> bool {
+        self.reads.contains_key(reader)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.reads.is_empty()
     }

@@ -32,6 +32,10 @@ impl Scope {
         });
     }
 
+    pub(crate) fn selects_all(&self) -> bool {
+        self.fields.is_none() && self.labels.selects_all()
+    }
+
     /// Only the server can evaluate a field selector.
     pub(super) fn surely_holds(&self, object: &RawObject) -> bool {
         self.fields.is_none() && object.matches(&self.labels)
@@ -93,7 +97,7 @@ impl Reach {
         all.get("").or_else(|| all.get(namespace?))
     }
 
-    pub(super) fn covers(&self, namespace: Option<&str>) -> bool {
+    pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
         *self == Self::CLUSTER || self.namespace() == namespace
     }
 }

@@ -154,3 +154,23 @@ async fn a_kind_that_a_spec_names_is_watched_for_as_long_as_it_is_used(world: Wo
     resize(&world, 3).await;
     assert_eq!(condition(&showing(&world, "Stalled").await, "Stalled")["reason"], "KindUnavailable");
 }
+
+scenario!(embedded: a_kind_that_is_asked_for_but_not_read_is_listed_once);
+async fn a_kind_that_is_asked_for_but_not_read_is_listed_once(world: World) {
+    world.install::<Widget>().await;
+    let mut child = named::<ConfigMap>("child");
+    child.metadata.owner_references =
+        Some(Vec::from_iter(kube::Resource::controller_owner_ref(&create(&world, &[]).await, &())));
+    world.create(&child).await;
+    let script = Widget::script().on(Reconcile, |widget, ctx, earlier| {
+        Box::pin(async move {
+            if earlier < 20 {
+                ctx.kind(&gvk(&ApiResource::erase::<ConfigMap>(&()))).await?;
+            }
+            build(widget)
+        })
+    });
+    let _running = start::<Widget>(&world, &script).await;
+    script.settle(&world).await;
+    assert_eq!(world.faults.log(&Requests::of::<ConfigMap>().verb(Verb::List)).len(), 1);
+}

@@ -35,7 +35,7 @@ async fn a_forbidden_namespace_holds_up_no_other_and_is_served_once_it_is_grante
         controller::<Widget>(&world, script.clone()).namespaces([&world.namespace, &second.namespace]);
     let metrics = Metrics::default();
     let probes = metrics.probes();
-    let operator = Operator::from(controller.owns(Watch::<ConfigMap>::new())).metrics(metrics);
+    let operator = Operator::from(controller.owns(Watch::<ConfigMap>::new().unowned())).metrics(metrics);
     let operator = operator.leader_election(Election::new().namespace(&world.namespace));
     let _running = Running::start(|stop| operator.run_until(stop));
     for world in [&world, &second, &outside] {
@@ -44,6 +44,8 @@ async fn a_forbidden_namespace_holds_up_no_other_and_is_served_once_it_is_grante
 
     ready(&world).await;
     assert_eq!(probes.readiness().status(), 200);
+    world.delete::<Widget>(A).await;
+    world.gone::<Widget>(A).await;
     forbidden.remove();
     ready(&second).await;
     second.get::<ConfigMap>(A).await;
@@ -85,7 +87,7 @@ async fn labelled_namespaces_come_and_go_and_one_that_has_left_is_still_finalize
     };
     let script = Script::<Tenant>::new();
     let start = || {
-        let selector = Selector::from_iter([("served-by", world.namespace.as_str())]);
+        let selector = Selector::from_iter([("served-by".to_owned(), world.namespace.clone())]);
         run(controller::<Tenant>(&world, script.clone()).namespaces_labelled(selector))
     };
     label(&member, Some(&world.namespace)).await;

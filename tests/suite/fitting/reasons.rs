@@ -65,13 +65,18 @@ async fn a_pass_says_all_its_causes(world: World) {
     );
 }
 
+#[derive(GenReconciler)]
+#[reconciler(resource = Widget, no_finalizer, skip_status)]
+struct Silent;
+
 scenario!(two_operators_that_fight_over_a_child_slow_down_and_name_each_other);
 async fn two_operators_that_fight_over_a_child_slow_down_and_name_each_other(world: World) {
     world.install::<Widget>().await;
     create(&world, &[]).await;
     let _red = run(painter(&world, &wanting("red")).agent("red"));
     ready(&world).await;
-    let _blue = run(painter(&world, &wanting("blue")).agent("blue").finalizer("example.com/blue"));
+    let blue = controller::<Silent>(&world, wanting("blue")).agent("blue");
+    let _blue = run(blue.owns(Watch::<ConfigMap>::new()).reads(Watch::<Secret>::new()));
 
     let note = world.event(A, "ChildContested").await.note.unwrap();
     assert!(
@@ -116,4 +121,19 @@ async fn a_hook_sets_the_action_and_the_related_object_and_finalizer_events_can_
     let [event] = world.events(A).await.try_into().unwrap();
     let fields = [event.type_, event.reason, event.action, event.related.unwrap().name].map(Option::unwrap);
     assert_eq!(fields, ["Warning", "Painted", "Paint", "tin"]);
+}
+
+scenario!(embedded: someone_who_keeps_deleting_a_child_slows_its_repairs_down);
+async fn someone_who_keeps_deleting_a_child_slows_its_repairs_down(world: World) {
+    world.install::<Widget>().await;
+    let rival = world.clone();
+    let applies = Requests::of::<ConfigMap>().writes();
+    let deleted =
+        world.faults.on(applies).times(100).after(|_| async move { rival.delete::<ConfigMap>(A).await });
+    let _running = run(painter(&world, &wanting("red")));
+    create(&world, &[]).await;
+
+    assert!(world.event(A, "ChildContested").await.note.unwrap().contains("someone who deletes it"));
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert!(deleted.hits() < 12, "{} repairs", deleted.hits());
 }

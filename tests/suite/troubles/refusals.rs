@@ -26,8 +26,8 @@ async fn a_conflict_with_another_field_manager_is_a_failure(world: World) {
     create(&world, &[]).await;
 
     let shown = condition(&showing(&world, "Reconciling").await, "Reconciling");
-    assert!(shown["reason"] == "Conflict" && shown["message"].as_str().unwrap().contains("rival"), "{shown}");
-    world.event(A, "Conflict").await;
+    assert!(shown["message"].as_str().unwrap().contains("rival"), "{shown}");
+    world.event(A, "InternalError").await;
 }
 
 #[derive(CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize, JsonSchema)]

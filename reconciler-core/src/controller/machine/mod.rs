@@ -88,7 +88,8 @@ enum Turn {
     #[default]
     Idle,
     Sleeping(Instant),
-    Ready(Place),
+    /// With the timer that it had, which takes it out of a long sweep.
+    Ready(Place, Option<Instant>),
     Running(Box<Meanwhile>),
 }
 
@@ -161,7 +162,7 @@ impl Machine {
         }
         while let Some((due, key)) = self.queue.pop_timer(now) {
             self.update(key, |machine, key, record| {
-                machine.enqueue(key, record, Lane::of(record.causes), due);
+                machine.enqueue(key, record, Lane::of(record.causes).min(Lane::Due), due);
             });
         }
         if self.running >= self.workers {
@@ -170,7 +171,9 @@ impl Machine {
         let (key, since) = self.queue.pop()?;
         let record = self.records.get_mut(&key)?;
         self.running += 1;
-        record.turn = Turn::Running(Box::default());
+        if let Turn::Ready(_, Some(due)) = mem::replace(&mut record.turn, Turn::Running(Box::default())) {
+            self.queue.clear_timer(due, &key);
+        }
         let lent = record.history.as_mut().map(|it| (mem::take(&mut it.memory), mem::take(&mut it.origins)));
         let (memory, origins) = lent.unwrap_or_default();
         Some(Action::Start {
@@ -236,11 +239,8 @@ impl Machine {
         match (&mut record.turn, hold) {
             (Turn::Running(meanwhile), _) => return meanwhile.wanted.add(causes),
             (_, Some(end)) => return self.want_by(key, record, causes, end),
-            (Turn::Sleeping(due), None) => {
-                self.queue.clear_timer(*due, key);
-                record.causes = without_timers(record.causes);
-            }
-            (Turn::Idle | Turn::Ready(_), None) => {}
+            (Turn::Sleeping(_), None) => record.causes = without_timers(record.causes),
+            (Turn::Idle | Turn::Ready(..), None) => {}
         }
         record.causes.add(causes);
         self.enqueue(key, record, Lane::of(record.causes), now);
@@ -252,7 +252,7 @@ impl Machine {
             record.history.as_ref().and_then(|history| history.not_before).map_or(due, |end| end.max(due));
         match record.turn {
             // It is going to run anyway, but a sweep may take longer than that.
-            Turn::Ready(_) => {
+            Turn::Ready(..) => {
                 record.causes.add(without_timers(causes));
                 return self.enqueue(key, record, Lane::Due, due);
             }
@@ -268,12 +268,13 @@ impl Machine {
     }
 
     fn enqueue(&mut self, key: &ObjectKey, record: &mut Record, lane: Lane, due: Instant) {
-        record.turn = Turn::Ready(if let Turn::Ready(place) = record.turn {
-            self.queue.promote(place, lane, due)
+        record.turn = if let Turn::Ready(place, timer) = record.turn {
+            Turn::Ready(self.queue.promote(place, lane, due), timer)
         } else {
             self.counts.queued += 1;
-            self.queue.push(key.clone(), lane, due)
-        });
+            let timer = if let Turn::Sleeping(due) = record.turn { Some(due) } else { None };
+            Turn::Ready(self.queue.push(key.clone(), lane, due), timer)
+        };
     }
 
     fn hand_over(&mut self, key: &ObjectKey, record: &mut Record) {

@@ -322,3 +322,18 @@ fn a_cancelled_pass_comes_back_to_an_object_that_is_gone() {
         sim.tell(Event::Ended(key, memory, None));
     }
 }
+
+#[test]
+fn a_timer_does_not_wait_for_a_resync_that_came_before_it() {
+    let mut sim = Sim::new();
+    [
+        Step::Dependency(4),
+        Step::End(4, End::Requeue(1)),
+        Step::Resync,
+        Step::Wait(1),
+        Step::End(0, End::Done),
+    ]
+    .into_iter()
+    .for_each(|step| sim.take(step));
+    assert_eq!(Vec::from_iter(sim.model.running.into_keys()), [1, 4]);
+}

@@ -16,7 +16,7 @@ pub(super) struct Flags {
     /// Serves only these namespaces; repeat it, or separate them by commas
     #[arg(long = "namespace", value_name = "NAME", global = true, value_delimiter = ',')]
     namespaces: Vec<String>,
-    /// Serves only the namespaces that have all of these labels
+    /// Serves only the namespaces that have all of these labels, but finalizes objects in every namespace
     #[arg(long, value_name = "KEY=VALUE", global = true, value_delimiter = ',', value_parser = label, conflicts_with = "namespaces")]
     namespace_labels: Vec<(String, String)>,
     /// How many objects of each controller may be in a pass at once

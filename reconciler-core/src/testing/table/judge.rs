@@ -83,15 +83,20 @@ fn writes(expected: &Expected, observed: &Observed) -> Lines {
     })
 }
 
+/// Events that the library has not always recorded. A row that does not know of them must keep passing.
+const SEEN_ONLY_IF_NAMED: [&str; 2] = ["Normal Deleted", "Normal Released"];
+
 fn events(expected: &Expected, observed: &Observed) -> Lines {
     let short = |event: &Value| format!("{} {}", text(&event["type"]), text(&event["reason"]));
     let long = |event: &Value| format!("{}: {}", short(event), text(&event["note"]));
-    aligned(
-        &expected.events,
-        &observed.events,
-        |wanted, event| [short(event), long(event)].contains(wanted),
-        long,
-    )
+    let mut events = observed.events.clone();
+    for optional in SEEN_ONLY_IF_NAMED {
+        let named =
+            expected.events.iter().filter(|wanted| wanted.split(':').next() == Some(optional)).count();
+        let mut turns = 0..named;
+        events.retain(|event| short(event) != optional || turns.next().is_some());
+    }
+    aligned(&expected.events, &events, |wanted, event| [short(event), long(event)].contains(wanted), long)
 }
 
 fn conditions(expected: &Expected, observed: &Observed) -> Lines {

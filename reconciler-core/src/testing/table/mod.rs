@@ -134,7 +134,8 @@ impl<K: Object> Row<'_, K> {
     }
 
     /// Exactly these events are recorded, in this order, each as `"Warning BadRegion"` or with its note as
-    /// `"Warning BadRegion: no such region"`.
+    /// `"Warning BadRegion: no such region"`. The events `Deleted` and `Released`, which an external resource
+    /// causes, count only if they are named.
     pub fn expect_events(mut self, events: impl IntoIterator<Item: Into<String>>) -> Self {
         self.expected.events.extend(events.into_iter().map(Into::into));
         self

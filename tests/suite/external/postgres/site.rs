@@ -52,7 +52,7 @@ impl<'a> Site<'a> {
     }
 
     fn operator(&self) -> Operator {
-        operator(&self.world.operator, &self.world.namespace, GRACE)
+        operator(&self.world.operator, Some(&self.world.namespace), GRACE)
     }
 
     pub fn start(&self) -> Running {

@@ -42,7 +42,7 @@ async fn main() -> Result<()> {
     let _before = outer.on(writes()).before(before);
     let _after = inner.on(writes()).after(after);
     let client = outer.wrap(inner.wrap(client_from(Path::new(kubeconfig)).await));
-    Ok(reconciler_examples_postgres::operator(&client, namespace, Duration::from_secs(grace.parse()?))
+    Ok(reconciler_examples_postgres::operator(&client, Some(namespace), Duration::from_secs(grace.parse()?))
         .run()
         .await?)
 }
