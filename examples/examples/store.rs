@@ -1,11 +1,13 @@
 //! Runs the operator of `src/store`.
 //!
-//! By default it takes one `Store` through its life on an embedded cluster. With `--cluster` it installs
-//! the CRD on the current kubeconfig, and runs until Ctrl-C.
+//! Without arguments it takes one `Store` through its life on an embedded cluster. With any, it is the operator as it
+//! is deployed: `--help` lists what it can do, and `run --install-crds` runs it on the current kubeconfig.
+
+use std::process::ExitCode;
 
 use anyhow::Result;
 use kube::{Api, Client, ResourceExt, api::Patch};
-use reconciler_core::{Operator, prelude::*};
+use reconciler_core::{Cli, Election, Operator, prelude::*};
 use reconciler_examples::{
     demo::{self, Target, say, until},
     pretend,
@@ -16,21 +18,27 @@ use serde_json::json;
 const NAME: &str = "orders";
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let target = Target::from_args();
-    demo::log_to_stderr(if target == Target::Embedded { "warn" } else { "info" });
-    let client = target.connect().await?;
-    demo::install::<Store>(&client).await?;
-    if target == Target::Kubeconfig {
-        return Ok(store::controller(client, random_password).run().await?);
+async fn main() -> Result<ExitCode> {
+    if std::env::args_os().len() > 1 {
+        return Ok(Cli::parse(env!("CARGO_PKG_VERSION")).run(deployed).await);
     }
+    demo::log_to_stderr("warn");
+    let client = Target::Embedded.connect().await?;
+    demo::install::<Store>(&client).await?;
     let operator = Operator::new(client.clone(), "store")
         .controller(store::controller(demo::narrated::<Store>(&client), random_password))
         .controller(pretend::stateful_sets(client.clone()))
         .controller(pretend::jobs(client.clone(), |job| {
             say("cluster", &format!("{} completes", job.name_any()));
         }));
-    demo::perform(operator, life(client)).await
+    demo::perform(operator, life(client)).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn deployed(client: Client) -> Operator {
+    Operator::new(client.clone(), "store")
+        .controller(store::controller(client, random_password))
+        .leader_election(Election::new())
 }
 
 async fn life(client: Client) -> Result<()> {

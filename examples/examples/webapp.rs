@@ -1,14 +1,14 @@
 //! Runs the operator of `src/webapp.rs`.
 //!
-//! By default it takes one `WebApp` through its life on an embedded cluster. With `--cluster` it installs
-//! the CRD on the current kubeconfig, and runs until Ctrl-C.
-//!
-//! `manifests NAMESPACE IMAGE` prints the YAML that deploys an image of this program. Its Pods run `serve`.
+//! Without arguments it takes one `WebApp` through its life on an embedded cluster. With any, it is the operator as it
+//! is deployed: `--help` lists what it can do, and `run --install-crds` runs it on the current kubeconfig.
 
-use anyhow::{Result, bail};
+use std::process::ExitCode;
+
+use anyhow::Result;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::{Api, Client, api::Patch};
-use reconciler_core::{Manifests, offline_client, prelude::*};
+use reconciler_core::{Cli, prelude::*};
 use reconciler_examples::{
     demo::{self, Target, say, until},
     pretend,
@@ -19,34 +19,15 @@ use serde_json::{from_value, json};
 const NAME: &str = "shop";
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let arguments: Vec<_> = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
-    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["manifests", namespace, image] => {
-            let settings = Manifests::new(namespace, image).args(["serve"]);
-            print!("{}", webapp::operator(offline_client()).manifests(&settings)?);
-            Ok(())
-        }
-        ["serve"] => {
-            demo::log_to_stderr("info");
-            Ok(webapp::operator(Target::Kubeconfig.connect().await?).run().await?)
-        }
-        [] => demonstrate(Target::Embedded).await,
-        ["--cluster"] => demonstrate(Target::Kubeconfig).await,
-        _ => bail!("usage: webapp [--cluster | serve | manifests NAMESPACE IMAGE]"),
+async fn main() -> Result<ExitCode> {
+    if std::env::args_os().len() > 1 {
+        return Ok(Cli::parse(env!("CARGO_PKG_VERSION")).run(webapp::operator).await);
     }
-}
-
-async fn demonstrate(target: Target) -> Result<()> {
-    demo::log_to_stderr(if target == Target::Embedded { "warn" } else { "info" });
-    let client = target.connect().await?;
+    demo::log_to_stderr("warn");
+    let client = Target::Embedded.connect().await?;
     demo::install::<WebApp>(&client).await?;
-    match target {
-        Target::Embedded => {
-            demo::perform(webapp::controller(demo::narrated::<WebApp>(&client)), life(client)).await
-        }
-        Target::Kubeconfig => Ok(webapp::controller(client).run().await?),
-    }
+    demo::perform(webapp::controller(demo::narrated::<WebApp>(&client)), life(client)).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn life(client: Client) -> Result<()> {

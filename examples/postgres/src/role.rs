@@ -51,8 +51,16 @@ impl ExternalResource<Role, Ctx<'_, Role>> for Roles {
         name
     }
 
-    async fn resolve(&self, role: &Role, _: &Ctx<'_, Role>) -> Result<(), Failure> {
-        quoted(&role.spec.common.name).map(drop)
+    async fn resolve(&self, role: &Role, ctx: &Ctx<'_, Role>) -> Result<(), Failure> {
+        let name = &role.spec.common.name;
+        quoted(name)?;
+        // It would get a new password, and lock the operator out.
+        if ctx.connection().sql.query_one("SELECT session_user::text = $1", &[name]).await?.try_get(0)? {
+            return Err(Failure::from(format!("{name:?} is the operator's own login"))
+                .reason("InvalidName")
+                .permanent());
+        }
+        Ok(())
     }
 
     async fn find(&self, _: &Role, lookup: Lookup<'_>, ctx: &Ctx<'_, Role>) -> Result<Vec<String>, Failure> {
@@ -94,6 +102,10 @@ impl ExternalResource<Role, Ctx<'_, Role>> for Roles {
             ..Default::default()
         };
         let secret = ctx.create_if_absent(secret).await?;
+        if entry(&secret, "username")? != *name {
+            let problem = format!("the Secret {} is the login of another role: delete it", secret.name_any());
+            return Err(Failure::from(problem).reason("SecretTaken"));
+        }
         // Hashed here, so that the server's log cannot show it.
         let hash = scram_sha_256(entry(&secret, "password")?.as_bytes());
         let statement = format!("ALTER ROLE {} LOGIN PASSWORD {}", quoted(name)?, escape_literal(&hash));

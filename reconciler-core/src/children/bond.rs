@@ -120,7 +120,12 @@ impl Family<'_> {
                 && !references.iter().any(|it| it["kind"] == hold.kind && it["name"] == hold.name)
                 && holder == Holder::new(self.manager(), self.env.kind(), &hold.key())
                 && self.env.primary.read(&hold.key()).await?.is_none_or(|owner| owner.deleting);
-            if has_departed { others.departed.push(holder) } else { others.present.push((holder, hold)) }
+            let was_ours = |former: &String| holder == Holder::new(former, self.env.kind(), &self.owner.key);
+            if has_departed || self.env.former_managers.iter().any(was_ours) {
+                others.departed.push(holder)
+            } else {
+                others.present.push((holder, hold))
+            }
         }
         Ok(others)
     }

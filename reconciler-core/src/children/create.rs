@@ -10,9 +10,14 @@ use super::{
     child::{Child, Setback},
     family::Family,
     hold::Bond,
+    manifest::CREATED_ANNOTATION,
     name::generated_name,
 };
-use crate::{api::RawObject, env::Tie, outcome::Failure};
+use crate::{
+    api::{RawObject, code_of},
+    env::Tie,
+    outcome::Failure,
+};
 
 impl Family<'_> {
     /// The name of the child for `purpose`. Only one object can have it, whatever a cache or a process has missed.
@@ -44,10 +49,12 @@ impl Child<'_> {
         // Released versions left no annotation on what they created.
         let has_our_content =
             || current.managers().iter().any(|it| it.has_content && it.name == family.manager());
-        if family.controls(&current)
-            || current.deleting
-            || !(self.is_familiar(&current) || self.declared.tie == Tie::Controlled && has_our_content())
-        {
+        let is_ours = match (self.declared.tie, current.annotations().get(CREATED_ANNOTATION)) {
+            (Tie::Controlled, Some(signature)) => *signature == family.signature(),
+            (Tie::Controlled, None) => has_our_content(),
+            (Tie::Shared | Tie::Unowned, _) => self.is_familiar(&current),
+        };
+        if family.controls(&current) || current.deleting || !is_ours {
             return Ok(current);
         }
         let bond = match self.bond_with(&current, true).await? {
@@ -65,7 +72,17 @@ impl Child<'_> {
         annotations[family.holder().annotation()] = self.hold(bond).map(|(_, hold)| hold.text()).into();
         let references = family.references(references(&current), bond);
         let patch = json!({"metadata": {"annotations": annotations, "ownerReferences": references}});
-        let stored = self.patch(family.manager(), &current, patch).await?;
+        let stored = match self.patch(family.manager(), &current, patch).await {
+            // A role that was written by hand may allow no more than the create.
+            Err(error) if code_of(&error) == Some(403) => {
+                let kind = self.kind();
+                family
+                    .env
+                    .log_once(&format!("cannot bind a child to its owner again: grant patch on {kind}"));
+                return Ok(current);
+            }
+            stored => stored?,
+        };
         tracing::info!("bound {self} to its owner");
         Ok(stored)
     }

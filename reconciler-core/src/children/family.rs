@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{
     hold::{Hold, Holder},
     ledger::ChildWrites,
+    name::digest,
 };
 use crate::{
     api::{Kind, RawObject},
@@ -52,6 +53,11 @@ impl<'a> Family<'a> {
 
     pub(super) fn manager(self) -> &'a str {
         &self.env.primary.endpoint.field_manager
+    }
+
+    /// Stands for the owner's kind and name, which a restore from a backup keeps.
+    pub(super) fn signature(self) -> String {
+        digest(&format!("{} {}", self.env.kind(), self.owner.key))
     }
 
     pub(super) fn holder(self) -> Holder {

@@ -17,8 +17,9 @@ use crate::{
 /// field is dropped from the manifest, which comparing values would miss.
 const FIELDS_ANNOTATION: &str = "genreconciler/applied-fields";
 
-/// Tells a child that was created and has lost its owner reference from an object that someone else made.
-const CREATED_ANNOTATION: &str = "genreconciler/created";
+/// Tells a child that was created and has lost its owner reference from an object that someone else made. Its
+/// value is the signature of the owner, as no other may take the child up.
+pub(super) const CREATED_ANNOTATION: &str = "genreconciler/created";
 
 impl Child<'_> {
     pub(super) fn manifest_to_apply(&self, given: &Value, bond: Bond) -> Value {
@@ -41,7 +42,7 @@ impl Child<'_> {
         let mut manifest = self.manifest(given, bond);
         let annotations = &mut manifest["metadata"]["annotations"];
         if self.declared.tie == Tie::Controlled {
-            annotations[CREATED_ANNOTATION] = "true".into();
+            annotations[CREATED_ANNOTATION] = self.family.signature().into();
         }
         if let Some((holder, hold)) = self.hold(bond) {
             annotations[holder.annotation()] = hold.text().into();

@@ -10,6 +10,7 @@ use super::{
     child::{Child, NotOurs, as_invalid},
     family::Family,
     hold::{Bond, Hold},
+    manifest::CREATED_ANNOTATION,
 };
 use crate::{
     api::{Kind, RawObject},
@@ -145,7 +146,9 @@ impl Child<'_> {
         let family = self.family;
         let attempt = |current: Option<Arc<RawObject>>| async move {
             let Some(current) = current else { return Ok(()) };
-            let hold = family.hold_on(&current).filter(|_| self.declared.tie != Tie::Controlled);
+            let hold = family
+                .hold_on(&current)
+                .filter(|hold| self.declared.tie != Tie::Controlled || hold.bond == Bond::Tracked);
             if hold.is_some() || family.controls(&current) {
                 self.let_go(&current, hold.map(|hold| Hold { bond: Bond::Kept, ..hold })).await?;
                 tracing::info!("left {self} to outlive its owner");
@@ -158,10 +161,13 @@ impl Child<'_> {
     /// Takes our reference off, and puts `hold` in the place of ours.
     async fn let_go(&self, current: &RawObject, hold: Option<Hold>) -> kube::Result<()> {
         let family = self.family;
-        let patch = json!({"metadata": {
+        let mut patch = json!({"metadata": {
             "annotations": {family.holder().annotation(): hold.as_ref().map(Hold::text)},
             "ownerReferences": family.references(references(current), Bond::Kept),
         }});
+        if family.controls(current) {
+            patch["metadata"]["annotations"][CREATED_ANNOTATION] = family.signature().into();
+        }
         self.patch(family.manager(), current, patch).await.map(drop)
     }
 

@@ -26,11 +26,17 @@ pub(super) fn repair(refusal: &Status, manifest: &Value, stored: &Value) -> Opti
         let nulls = causes
             .filter(|cause| cause.message.contains(r#""null""#) || cause.reason == "FieldValueRequired");
         let nulls = Vec::from_iter(nulls.map(|cause| dotted(&cause.field)));
+        let mut is_known = false;
         for_each_emptied(manifest, &mut repaired, &mut |path, ours, stored| {
             if nulls.iter().any(|null| *null == dotted(path)) {
                 stored.clone_from(ours);
+                is_known = true;
             }
         });
+        // The walk itself has changed the lists that lack a field of ours.
+        if !is_known {
+            return None;
+        }
     }
     diff(stored, &repaired)
 }

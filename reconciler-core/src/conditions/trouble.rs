@@ -48,7 +48,10 @@ impl Editor<'_> {
             return;
         };
         if self.set.synced {
-            self.put(self.decide());
+            // A hook that stores its status before it marks again must not make the object ready by that.
+            self.put(
+                Some(self.decide()).filter(|it| !it.is_true()).unwrap_or_else(|| unobserved(self.set.happy)),
+            );
         } else if self.set.failure_conditions && happy.status == Unknown && self.was_never_marked() {
             let mut failures = [STALLED, RECONCILING].into_iter().filter_map(|type_| self.list.find(type_));
             if failures.any(|failure| says_the_same(&failure, &happy)) {

@@ -42,6 +42,12 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
         let desired = resource.resolve(object, self.given).await?;
         let address = self.address(object)?;
         let mut sighting = self.look(object).await?;
+        let stored = R::record(object).id().map(str::to_owned);
+        let is_another = |seen: &Seen<_>| stored.as_ref().is_some_and(|id| id != R::id(&seen.observed));
+        // One with our token, such as a clone, has not the data of the one that is gone.
+        if sighting.standing.first().is_some_and(is_another) && !resource.replace_vanished(object) {
+            sighting.standing.clear();
+        }
         if sighting.proves_absence() {
             self.show(object, None);
             sighting = self.obtain(object, &desired, &address).await?;
@@ -82,6 +88,10 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
 
     async fn observe(&self, object: &mut K) -> Result<Outcome, Failure> {
         let (resource, poll) = (self.resource(), self.external.poll);
+        // A mark that never ended would pass for a claim on whatever has the name later.
+        if peek::<K, Ctx, R>(object).is_pending() {
+            self.look(object).await?;
+        }
         let id = resource.adopt(object).or_else(|| resource.external_name(object));
         let id = id.or_else(|| R::record(object).id().map(str::to_owned));
         let Some(id) = id.filter(|id| !id.is_empty()) else {

@@ -146,3 +146,48 @@ async fn the_collector_removes_an_applied_clean_up_that_ends_later(world: World)
 async fn the_collector_removes_a_created_clean_up_that_ends_later(world: World) {
     ending_later(&world, true).await;
 }
+
+scenario!(gc: a_kept_child_is_not_taken_up_by_an_owner_of_another_name);
+async fn a_kept_child_is_not_taken_up_by_an_owner_of_another_name(world: World) {
+    existing(&world, &["a"]).await;
+    let script = hook!(|widget, ctx| ctx.create_if_absent(map("password", "secret")).await?)
+        .on(Hook::Finalize, |_, ctx, _| {
+            Box::pin(async move { ctx.keep_children().await.map(|()| Outcome::Done) })
+        });
+    let _running = owning_maps(&world, &script);
+    ready(&world, "a").await;
+    world.delete::<Widget>("a").await;
+    world.gone::<Widget>("a").await;
+
+    world.create(&named::<Widget>("b")).await;
+    ready(&world, "b").await;
+    assert_eq!(world.get::<ConfigMap>("password").await.owner_references(), []);
+}
+
+scenario!(a_child_that_is_made_and_kept_while_the_collector_holds_its_owner_stays);
+async fn a_child_that_is_made_and_kept_while_the_collector_holds_its_owner_stays(world: World) {
+    existing(&world, &["a"]).await;
+    let script = Widget::script().on(Hook::Finalize, |_, ctx, _| {
+        Box::pin(async move {
+            ctx.apply(map("backup", "last")).await?;
+            ctx.keep_children().await.map(|()| Outcome::Done)
+        })
+    });
+    let _running = owning_maps(&world, &script);
+    let owner = ready(&world, "a").await;
+    // It keeps the deletion in the foreground.
+    let mut blocker = map("blocker", "");
+    blocker.metadata.owner_references =
+        Some(Vec::from_iter(kube::Resource::controller_owner_ref(&owner, &())));
+    blocker.owner_references_mut()[0].block_owner_deletion = Some(true);
+    blocker.finalizers_mut().push("tests.example.com/hold".into());
+    world.create(&blocker).await;
+    world.api::<Widget>().delete("a", &DeleteParams::foreground()).await.unwrap();
+
+    let is_released = async || {
+        let owner = world.api::<Widget>().get_opt("a").await.unwrap();
+        owner.is_none_or(|owner| !owner.finalizers().contains(&Widget::FINALIZER.into()))
+    };
+    reconciler_tests::eventually("the release", is_released).await;
+    assert_eq!(value_of(&world.get::<ConfigMap>("backup").await), value_of(&map("backup", "last")));
+}

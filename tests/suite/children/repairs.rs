@@ -206,3 +206,19 @@ async fn a_child_that_lingers_is_deleted_once_and_awaited(world: World) {
     until_value(&world, "child", "1").await;
     assert_eq!(sent::<ConfigMap>(&world).iter().filter(|it| *it == "delete child -> 200").count(), 1);
 }
+
+scenario!(real: a_job_is_made_anew_when_its_container_gets_a_new_field);
+async fn a_job_is_made_anew_when_its_container_gets_a_new_field(world: World) {
+    existing(&world, &["a"]).await;
+    let script = hook!(|widget, ctx| {
+        let mut job = job("work", "v0");
+        let container = &mut job.spec.as_mut().unwrap().template.spec.as_mut().unwrap().containers[0];
+        container.working_dir = (widget.spec.size > 0).then(|| "/tmp".into());
+        ctx.apply(job).await?;
+    });
+    let _running = run(controller::<Widget>(&world, script).owns(Watch::<Job>::new().recreate()));
+    ready(&world, "a").await;
+    let first = world.get::<Job>("work").await.uid();
+    resize(&world, "a", 1).await;
+    world.until("work", "new", |job: &Job| job.uid() != first).await;
+}
