@@ -6,6 +6,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::Parser;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::{Api, Client, api::Patch};
 use reconciler_core::{Cli, prelude::*};
@@ -18,10 +19,32 @@ use serde_json::{from_value, json};
 
 const NAME: &str = "shop";
 
+#[derive(Parser)]
+#[command(name = "webapp", version, no_binary_name = true)]
+struct Arguments {
+    #[command(flatten)]
+    cli: Cli,
+}
+
+/// The arguments, with the short forms `serve`, `--cluster` and `manifests NAMESPACE IMAGE` replaced.
+fn spelled_out() -> Vec<String> {
+    let given = Vec::from_iter(std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()));
+    let given = Vec::from_iter(given.iter().map(String::as_str));
+    let full = match given[..] {
+        ["serve"] => vec!["run"],
+        ["--cluster"] => vec!["run", "--install-crds", "--leader-elect=false", "--metrics-bind-address=0"],
+        ["manifests", namespace, image] if !namespace.starts_with('-') => {
+            vec!["manifests", "--operator-namespace", namespace, "--image", image]
+        }
+        _ => given,
+    };
+    full.into_iter().map(String::from).collect()
+}
+
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     if std::env::args_os().len() > 1 {
-        return Ok(Cli::parse(env!("CARGO_PKG_VERSION")).run(webapp::operator).await);
+        return Ok(Arguments::parse_from(spelled_out()).cli.run(webapp::operator).await);
     }
     demo::log_to_stderr("warn");
     let client = Target::Embedded.connect().await?;

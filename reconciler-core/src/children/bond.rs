@@ -122,9 +122,9 @@ impl Family<'_> {
                 && self.env.primary.read(&hold.key()).await?.is_none_or(|owner| owner.deleting);
             let was_ours = |former: &String| holder == Holder::new(former, self.env.kind(), &self.owner.key);
             if has_departed || self.env.former_managers.iter().any(was_ours) {
-                others.departed.push(holder)
+                others.departed.push(holder);
             } else {
-                others.present.push((holder, hold))
+                others.present.push((holder, hold));
             }
         }
         Ok(others)

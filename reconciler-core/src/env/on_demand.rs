@@ -75,9 +75,9 @@ impl Env {
             Some(known) => known,
             None => self.add_source(wanted, self.discover(wanted).await?)?,
         };
+        declared.source.tried().await;
         // Even if the hook reads nothing: the first list may wake it, and would do so with each new watch.
         declared.source.keep_for(reader);
-        declared.source.tried().await;
         Ok((id, declared))
     }
 
