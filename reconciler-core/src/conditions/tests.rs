@@ -389,6 +389,14 @@ fn synced_follows_each_hook_and_decides_ready() {
 }
 
 #[test]
+fn a_status_that_is_stored_in_mid_hook_is_not_ready_by_the_hook_before() {
+    let mut kept = Kept::fresh();
+    kept.pass(1, |marks| marks.mark_unknown(KeptCondition::Ready, "Warming", ""));
+    Lifecycle::<Kept>::of().begin(&mut kept);
+    assert!(!kept.conditions().is_ready());
+}
+
+#[test]
 fn synced_does_not_overrule_what_the_same_hook_said_of_ready() {
     let mut kept = Kept::fresh();
     kept.pass_ending(1, |_| {}, failing("Down"));

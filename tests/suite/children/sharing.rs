@@ -166,3 +166,23 @@ async fn a_cluster_scoped_child_holds_its_owner_until_it_is_removed(world: World
     eventually("the role to go", async || roles.get_opt(&world.namespace).await.unwrap().is_none()).await;
     assert_eq!(script.count(Hook::Finalize, "a"), 1);
 }
+
+scenario!(a_hold_under_a_former_name_does_not_keep_a_child);
+async fn a_hold_under_a_former_name_does_not_keep_a_child(world: World) {
+    existing(&world, &["a"]).await;
+    let script = contributing(&world.namespace);
+    let named = |manager: &str| {
+        controller::<Widget>(&world, script.clone())
+            .owns(Watch::<ConfigMap>::new().unowned())
+            .field_manager(manager)
+    };
+    let old = run(named("old"));
+    ready(&world, "a").await;
+    old.stop().await;
+
+    let _new = run(named("new").former_field_managers(["old"]));
+    resize(&world, "a", 1).await;
+    until_value(&world, "common", "1").await;
+    world.delete::<Widget>("a").await;
+    world.gone::<ConfigMap>("common").await;
+}

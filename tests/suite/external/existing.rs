@@ -111,3 +111,15 @@ async fn an_object_that_has_a_resource_adopts_no_second_one(world: World) {
     world.gone::<Disk>(NAME).await;
     assert_eq!(fake.state().ids(), ["legacy"]);
 }
+
+scenario!(a_clone_with_our_token_does_not_stand_in_for_data_that_is_gone);
+async fn a_clone_with_our_token_does_not_stand_in_for_data_that_is_gone(world: World) {
+    let fake = Fake::installed(&world, |state| state.holds_data = true).await;
+    let _operator = fake.start(&world);
+    world.create(&Disk::sized(1)).await;
+    settled_on(&world, "vol-1").await;
+    fake.state().volumes[0].id = "clone".into();
+    let disk = troubled_by(&world, "Vanished").await;
+    assert_eq!((disk.record().id(), disk.conditions().is_ready()), (Some("vol-1"), false));
+    assert_eq!(fake.state().ids(), ["clone"]);
+}

@@ -91,6 +91,8 @@ pub struct State {
     pub hides: bool,
     /// A deleted volume stays, in this phase.
     pub lingers: Option<Phase>,
+    /// A volume that is gone is not made again.
+    pub holds_data: bool,
     pub finds_fail: bool,
     pub find_takes: Duration,
     /// `show` and `update` assign a whole new status.
@@ -267,6 +269,10 @@ impl ExternalResource<Disk> for Fake {
 
     fn retain(&self, disk: &Disk) -> bool {
         disk.spec.retain
+    }
+
+    fn replace_vanished(&self, _: &Disk) -> bool {
+        !self.state().holds_data
     }
 }
 

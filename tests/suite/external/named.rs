@@ -153,6 +153,22 @@ async fn observing_changes_nothing_and_adopts_nothing(world: World) {
     assert_eq!(shelf.state().writes, NOTHING);
 }
 
+scenario!(a_create_that_made_nothing_before_a_switch_to_observing_claims_nothing_later);
+async fn a_create_that_made_nothing_before_a_switch_to_observing_claims_nothing_later(world: World) {
+    let shelf = Shelf::installed(&world, &[]).await;
+    world.create(&Jar::new(A, JarSpec { observe: true, ..jam() })).await;
+    let mark = json!({"createAttempts": 1, "pendingSince": "2026-01-01T00:00:00Z", "name": "jam"});
+    world.patch_status::<Jar>(A, json!({"external": mark})).await;
+    let _operator = shelf.start(&world);
+    world.until(A, "without its mark", |jar: &Jar| !jar.record().is_pending()).await;
+
+    shelf.put("jam");
+    edit(&world, json!({"observe": false})).await;
+    shows(&world, A, "Ready", "AlreadyExists").await;
+    remove(&world, A).await;
+    assert_eq!(shelf.names(), ["jam"]);
+}
+
 scenario!(a_switch_to_observing_releases_the_resource_even_out_of_reach);
 async fn a_switch_to_observing_releases_the_resource_even_out_of_reach(world: World) {
     let shelf = Shelf::installed(&world, &[]).await;

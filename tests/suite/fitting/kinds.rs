@@ -77,6 +77,25 @@ async fn an_optional_kind_is_empty_until_it_is_installed_and_after_it_is_removed
         .await;
 }
 
+scenario!(real: an_owner_of_an_optional_kind_is_woken_when_that_is_installed);
+async fn an_owner_of_an_optional_kind_is_woken_when_that_is_installed(world: World) {
+    world.install::<Widget>().await;
+    let (resource, crd) = own_kind(&world, "v1");
+    let watch = Watch::dynamic(resource.clone(), &Scope::Namespaced).optional();
+    let script = Widget::script().on(Reconcile, |widget, ctx, _| {
+        Box::pin(async move {
+            let child = DynamicObject::new("x", &resource).data(json!({"spec": {}}));
+            ctx.kind(&gvk(&resource)).await?.apply(child).await?;
+            build(widget)
+        })
+    });
+    let _running = run(controller::<Widget>(&world, script).owns(watch).backoff(HOUR, HOUR));
+    create(&world, &[]).await;
+    assert_eq!(condition(&showing(&world, "Reconciling").await, "Reconciling")["reason"], "KindUnavailable");
+    world.install_crd(crd).await;
+    ready(&world).await;
+}
+
 async fn an_optional_kind_in_a_wrong_version_fails(world: World) {
     world.install::<Widget>().await;
     let (resource, crd) = own_kind(&world, "v2");

@@ -135,6 +135,19 @@ async fn fails_and_recovers(world: &World, code: u16, text: &str) {
     ready(world).await;
 }
 
+scenario!(embedded: a_server_that_opens_watches_only_to_fail_them_does_not_freeze_the_cache);
+async fn a_server_that_opens_watches_only_to_fail_them_does_not_freeze_the_cache(world: World) {
+    world.install::<Widget>().await;
+    let _running = run(controller::<Widget>(&world, reader()).reads(Watch::<ConfigMap>::new()));
+    create(&world, &[]).await;
+    ready(&world).await;
+
+    let status = json!({"kind": "Status", "status": "Failure", "code": 500, "message": "cannot decode"});
+    watch_on::<ConfigMap>(&world).await.rewrite(move |_| Some(json!({"type": "ERROR", "object": status})));
+    world.create(&named::<ConfigMap>("settings")).await;
+    world.until(A, "told of it", |widget: &Widget| widget.state().note.is_some()).await;
+}
+
 scenario!(a_list_ends_although_its_continue_token_always_expires);
 async fn a_list_ends_although_its_continue_token_always_expires(world: World) {
     world.install::<Widget>().await;

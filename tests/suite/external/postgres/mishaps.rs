@@ -22,6 +22,8 @@ scenario!(real:
     any_name_stays_a_name,
     a_role_outlives_its_database,
     a_retained_role_keeps_its_password,
+    the_operators_own_login_is_not_adopted,
+    the_login_of_a_retained_role_is_not_given_to_another,
 );
 
 async fn a_stopped_server_shows_and_holds_up_a_deletion(world: World) {
@@ -193,6 +195,30 @@ async fn a_retained_role_keeps_its_password(world: World) {
     assert_eq!(world.get::<Secret>("app-login").await.owner_references(), []);
     site.as_app(&shop).await.unwrap();
     site.assert_full(&shop).await;
+}
+
+async fn the_operators_own_login_is_not_adopted(world: World) {
+    let server = Postgres::shared().await;
+    let site = Site::new(&world, &server).await;
+    site.create_role(&site.name("admin")).await;
+    world.patch::<Role>(ROLE, json!({"spec": {"adopt": true}})).await;
+    let _operator = site.start();
+    columns_show::<Role>(&world, ROLE, ["False", "InvalidName"]).await;
+    server.login(&site.name("admin"), "first", "postgres").await.unwrap();
+}
+
+async fn the_login_of_a_retained_role_is_not_given_to_another(world: World) {
+    let server = Postgres::shared().await;
+    let site = Site::new(&world, &server).await;
+    let _operator = site.start();
+    site.create_role(&site.name("first")).await;
+    columns_show::<Role>(&world, ROLE, READY).await;
+    world.patch::<Role>(ROLE, json!({"spec": {"retain": true}})).await;
+    world.delete::<Role>(ROLE).await;
+    world.gone::<Role>(ROLE).await;
+
+    site.create_role(&site.name("second")).await;
+    columns_show::<Role>(&world, ROLE, ["False", "SecretTaken"]).await;
 }
 
 mod the_deletion_of_the_namespace_drops_all_that_is_not_retained {
