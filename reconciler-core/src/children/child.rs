@@ -74,6 +74,13 @@ impl Child<'_> {
     }
 
     pub(super) fn failed(&self, verb: &str, error: kube::Error) -> Failure {
+        // The 404 for a missing object or namespace names that.
+        let is_unserved = matches!(&error, kube::Error::Api(status)
+            if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()));
+        if is_unserved && self.declared.source.scope.is_optional {
+            let step = format!("{verb} {self}, whose kind is not installed");
+            return step_failure(step, "KindUnavailable", error);
+        }
         step_failure(format!("{verb} {self}"), "ChildFailed", error)
     }
 
