@@ -96,10 +96,6 @@ impl RawObject {
         })
     }
 
-    pub(crate) fn decode<K: Object>(&self) -> Result<K, DecodeError> {
-        self.decode_as(&K::kind(&()))
-    }
-
     pub(crate) fn decode_as<T: DeserializeOwned>(&self, kind: &str) -> Result<T, DecodeError> {
         self.decode_text(&self.json.whole(), kind)
     }
@@ -316,9 +312,9 @@ mod tests {
             "data": "hunter2",
         });
         let raw = RawObject::parse(text.to_string()).unwrap();
-        let message = raw.decode::<Deployment>().unwrap_err().to_string();
+        let message = raw.decode_as::<Deployment>("Deployment").unwrap_err().to_string();
         assert!(message.contains("spec.replicas") && message.contains("many"), "{message}");
-        let message = raw.decode::<Secret>().unwrap_err().to_string();
+        let message = raw.decode_as::<Secret>("Secret").unwrap_err().to_string();
         assert!(message.contains("data") && !message.contains("hunter2"), "{message}");
     }
 }

@@ -18,11 +18,13 @@ mod under_kube;
 mod watch;
 mod worker;
 
+#[cfg(feature = "metrics")]
+pub(crate) use self::meter::PassResult;
 pub use self::{builder::Controller, watch::Watch};
 pub(crate) use self::{
     driver::Driver,
     leadership::{Expiry, Leadership},
-    meter::{Meter, PassResult},
+    meter::Meter,
     needs::{Access, Needs},
     plan::{Assembled, Plan},
     releaser::release_targets,

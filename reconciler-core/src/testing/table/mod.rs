@@ -201,7 +201,7 @@ impl<K: Object> Row<'_, K> {
         };
         let differences = judge::differences(&self.expected, &observed);
         assert!(differences.is_empty(), "the row {name:?} failed (- expected, + actual)\n{differences}");
-        stored.map(|stored| or_fail(&name, stored.decode()))
+        stored.map(|stored| or_fail(&name, stored.decode_as(&K::kind(&()))))
     }
 }
 
