@@ -19,6 +19,15 @@ pub struct Outside {
     pub replica: String,
 }
 
+pub struct Entered(File);
+
+impl Drop for Entered {
+    /// Closing is not enough: a process that another test is just starting has a copy of the file, and so the lock.
+    fn drop(&mut self) {
+        self.0.unlock().expect("the lock file is open");
+    }
+}
+
 impl Outside {
     pub fn note(&self, what: &str, object: &str) -> Result<()> {
         let mut journal = File::options().create(true).append(true).open(self.folder.join("journal"))?;
@@ -26,14 +35,14 @@ impl Outside {
     }
 
     /// Notes an overlap if somebody still holds what an earlier call for this object returned.
-    pub fn enter(&self, object: &str) -> Result<File> {
+    pub fn enter(&self, object: &str) -> Result<Entered> {
         let lock = File::create(self.folder.join("locks").join(object))?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => self.note("overlap", object)?,
             Err(TryLockError::Error(error)) => return Err(error),
         }
-        Ok(lock)
+        Ok(Entered(lock))
     }
 
     /// The ids in `disks` or `unlisted`.
