@@ -2,7 +2,10 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-use crate::conditions::{ConditionSet, Lifecycle};
+use crate::{
+    conditions::{ConditionSet, Lifecycle},
+    validation::Policy,
+};
 
 /// The keys of `#[reconciler(..)]`, as values.
 #[doc(hidden)]
@@ -14,6 +17,7 @@ pub struct Definition<K> {
     /// The key of the class annotation.
     pub class: Option<&'static str>,
     pub conditions: Option<Lifecycle<K>>,
+    pub policy: Policy<K>,
     pub crd: Option<fn() -> CustomResourceDefinition>,
     pub default_columns: bool,
     pub default_status: bool,

@@ -1,6 +1,10 @@
 //! The failures that the library makes itself.
 
-use std::{any::Any, error::Error};
+use std::{
+    any::Any,
+    error::Error,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use serde::de::DeserializeOwned;
 
@@ -37,6 +41,12 @@ pub(crate) fn decode<T: Object>(object: &RawObject) -> Result<T, Failure> {
 
 pub(crate) fn decode_as<T: DeserializeOwned>(object: &RawObject, kind: &str) -> Result<T, Failure> {
     object.decode_as(kind).map_err(|error| Failure::from(error).reason("DecodeFailed").permanent())
+}
+
+/// Runs the user's code, and turns its panic into a failure.
+pub(crate) fn caught<T>(call: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|payload| Err(Failure::from(Panicked::new(&*payload)).reason("Panicked")))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@
 //! and [`FinalizeKind`]. The [`Controller`] does the rest: finalizers, status, conditions, events and
 //! retries. An [`Operator`] runs several controllers, on one replica or many.
 
+mod admission;
 mod api;
 mod backoff;
 mod children;
@@ -27,6 +28,7 @@ mod status;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod text;
+mod validation;
 mod writer;
 
 pub use api::{Object, ObjectKey, add_finalizer, client, client_from, remove_finalizer};
@@ -49,6 +51,7 @@ pub use outcome::{Failure, Outcome};
 pub use prometheus_client;
 pub use protection::Reference;
 pub use reconciler_derive::GenReconciler;
+pub use validation::{FieldErrors, SetDefaults, Validate};
 
 /// What nearly every operator names.
 pub mod prelude {
@@ -67,5 +70,6 @@ pub mod __private {
         conditions::private::*,
         definition::*,
         pass::{Finalized, Finalizes, NotFinalized},
+        validation::Policy,
     };
 }

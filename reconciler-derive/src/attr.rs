@@ -16,6 +16,7 @@ const USAGE: &[(&str, &str)] = &[
     ("crate", r#"crate = "path::to::reconciler_core""#),
     ("default_columns", "default_columns"),
     ("default_status", "default_status"),
+    ("defaults", "defaults"),
     ("finalizer", r#"finalizer = "example.com/cleanup""#),
     ("former_finalizers", r#"former_finalizers("example.com/old")"#),
     ("happy", "happy = Succeeded"),
@@ -28,6 +29,7 @@ const USAGE: &[(&str, &str)] = &[
     ("skip_status", "skip_status"),
     ("status_first", "status_first"),
     ("synced", "synced"),
+    ("validate", "validate"),
 ];
 
 /// The dependent that the key `synced` adds.

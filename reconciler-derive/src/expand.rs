@@ -73,6 +73,8 @@ fn definition(input: &Input) -> TokenStream {
             .then(|| quote!(<#resource as __reconciler::__private::CustomResourceExt>::crd)),
     );
     let (default_columns, default_status) = (attrs.has("default_columns"), attrs.has("default_status"));
+    let validate = required_method(input, "validate", &quote!(Validate), &quote!(validate));
+    let set_defaults = required_method(input, "defaults", &quote!(SetDefaults), &quote!(set_defaults));
     quote! {
         __reconciler::__private::Definition {
             finalizer: __reconciler::__private::FinalizerName::#finalizer,
@@ -81,11 +83,20 @@ fn definition(input: &Input) -> TokenStream {
             status: __reconciler::__private::StatusWrites::#status,
             class: #class,
             conditions: #conditions,
+            policy: __reconciler::__private::Policy { validate: #validate, set_defaults: #set_defaults },
             crd: #crd,
             default_columns: #default_columns,
             default_status: #default_status,
         }
     }
+}
+
+/// The method of the trait that `key` asks for. If the trait is not implemented, the error points at the key.
+fn required_method(input: &Input, key: &str, name: &TokenStream, method: &TokenStream) -> TokenStream {
+    option(input.attrs.span(key).map(|key| {
+        let resource = quote_spanned!(Span::call_site().located_at(key)=> Self);
+        quote!(<#resource as __reconciler::#name>::#method)
+    }))
 }
 
 fn option(value: Option<TokenStream>) -> TokenStream {

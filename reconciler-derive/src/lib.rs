@@ -39,6 +39,8 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `synced` | Adds the dependent `Synced`, which the controller marks after each hook |
 /// | `default_columns` | Keeps the columns Ready, Reason and Age beside the kind's own `printcolumn` |
 /// | `default_status` | The CRD makes an object that no operator has seen look unfinished |
+/// | `validate` | Objects must pass the resource's `Validate` |
+/// | `defaults` | Objects get the resource's `SetDefaults` |
 /// | `resource = Type` | Makes the struct a marker for `Type` |
 /// | `crate = "path"` | The path of `reconciler-core`, if it is renamed or re-exported |
 ///

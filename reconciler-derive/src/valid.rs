@@ -88,6 +88,12 @@ fn check_marker(attrs: &Attrs, resource: &Type) -> Result<()> {
         );
         refuse(attrs.span(key), &message)?;
     }
+    for key in ["validate", "defaults"] {
+        let message = format!(
+            "a marker takes no `{key}`, since only its own crate can give the resource that trait; remove it"
+        );
+        refuse(attrs.span(key), &message)?;
+    }
     match &attrs.finalizer {
         None if !attrs.has("no_finalizer") => refuse(
             attrs.span("resource"),

@@ -14,3 +14,4 @@ mod operator;
 mod pass;
 mod table;
 mod troubles;
+mod validation;

@@ -32,6 +32,10 @@ impl<K> Lifecycle<K> {
         self.set
     }
 
+    pub(crate) fn happy(&self, object: &K) -> Option<Condition> {
+        (self.read)(object).get(self.set.happy)
+    }
+
     pub(crate) fn snapshot(&self, object: &K) -> Snapshot {
         let mut conditions = (self.read)(object).list.map(ConditionList::all).unwrap_or_default();
         conditions.sort_by(|a, b| a.type_.cmp(&b.type_));

@@ -6,7 +6,6 @@ use super::Context;
 use crate::{
     api::{Kind, Object},
     children::Family,
-    failures::decode,
     outcome::Failure,
 };
 
@@ -29,7 +28,7 @@ impl<K: Object> Context<K> {
     /// server has the reason `ChildFailed`, and a `kube::Error` among its sources.
     pub async fn apply<T: Object>(&self, child: T) -> Result<T, Failure> {
         let wanted = self.family().want(&Kind::of::<T>(), child.meta())?;
-        decode(&*wanted.apply(&serde_json::to_value(child)?).await?)
+        self.typed(&*wanted.apply(&serde_json::to_value(child)?).await?)
     }
 
     /// Creates `child` as [`apply`](Self::apply) would, but never changes the content of one that exists, and
@@ -44,7 +43,7 @@ impl<K: Object> Context<K> {
     /// If `T` is not declared as owned, or if another object controls the child.
     pub async fn create_if_absent<T: Object>(&self, child: T) -> Result<T, Failure> {
         let wanted = self.family().want(&Kind::of::<T>(), child.meta())?;
-        decode(&*wanted.create_if_absent(&serde_json::to_value(child)?).await?)
+        self.typed(&*wanted.create_if_absent(&serde_json::to_value(child)?).await?)
     }
 
     /// As [`create_if_absent`](Self::create_if_absent), with a name that is generated from `purpose`: one Job
@@ -70,7 +69,7 @@ impl<K: Object> Context<K> {
 
     /// This object's children of kind `T`, from the cache, in the order of their keys.
     pub async fn children<T: Object>(&self) -> Result<Vec<T>, Failure> {
-        self.family().of_kind(&Kind::of::<T>()).await?.iter().map(|(_, object)| decode(object)).collect()
+        self.family().of_kind(&Kind::of::<T>()).await?.iter().map(|(_, object)| self.typed(object)).collect()
     }
 
     /// [Deletes](Self::delete) the children of kind `T` that this pass has neither applied nor created. Call it

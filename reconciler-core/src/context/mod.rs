@@ -17,10 +17,12 @@ pub use self::{
     hooks::{FinalizeKind, ReconcileKind},
 };
 use crate::{
-    api::{EventType, Object, RawObject},
+    api::{EventType, Kind, Object, RawObject},
     children::ChildWrites,
     conditions::Lifecycle,
     env::Env,
+    failures::decode,
+    outcome::Failure,
     status::HookStatus,
     writer::Writer,
 };
@@ -63,6 +65,11 @@ impl<K: Object> Context<K> {
     pub(crate) fn assume_vanished(&mut self) {
         self.vanished = true;
         self.writer.get_mut().assume_gone();
+    }
+
+    /// Another object, as the hook gets it.
+    fn typed<T: Object>(&self, object: &RawObject) -> Result<T, Failure> {
+        decode(self.env.defaults.apply(Kind::of::<T>, object)?.as_ref().unwrap_or(object))
     }
 
     /// The controller's client. What a hook writes through it counts as someone else's change.

@@ -5,7 +5,6 @@ use kube::core::Selector;
 use super::Context;
 use crate::{
     api::{Kind, Object},
-    failures::decode,
     outcome::Failure,
 };
 
@@ -26,7 +25,7 @@ impl<K: Object> Context<K> {
 
     /// As [`get`](Self::get), in another namespace.
     pub async fn get_in<T: Object>(&self, namespace: &str, name: &str) -> Result<Option<T>, Failure> {
-        self.family().get(&Kind::of::<T>(), namespace, name).await?.as_deref().map(decode).transpose()
+        self.family().get(&Kind::of::<T>(), namespace, name).await?.map(|it| self.typed(&it)).transpose()
     }
 
     /// As [`get`](Self::get), for the objects that match `selector`, in the order of their keys. The
@@ -41,6 +40,11 @@ impl<K: Object> Context<K> {
         namespace: Option<&str>,
         selector: &Selector,
     ) -> Result<Vec<T>, Failure> {
-        self.family().list(&Kind::of::<T>(), namespace, selector).await?.iter().map(|it| decode(it)).collect()
+        self.family()
+            .list(&Kind::of::<T>(), namespace, selector)
+            .await?
+            .iter()
+            .map(|it| self.typed(it))
+            .collect()
     }
 }

@@ -1,6 +1,6 @@
 //! The settings of one controller.
 
-use std::{fmt, time::Duration};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use kube::{Client, core::Selector};
@@ -12,6 +12,7 @@ use super::{
     watch::Watch,
 };
 use crate::{
+    admission::Defaults,
     api::{Kind, Object, ObjectKey},
     backoff::Backoff,
     definition::Definition,
@@ -32,8 +33,16 @@ pub struct Controller<K> {
 
 impl<K: Object> Controller<K> {
     pub(crate) fn new(client: Client, definition: &Definition<K>, hooks: Box<dyn AnyHooks<K>>) -> Self {
-        let Definition { finalizer, lazy_finalizer, former_finalizers, status, class, conditions, .. } =
-            *definition;
+        let Definition {
+            finalizer,
+            lazy_finalizer,
+            former_finalizers,
+            status,
+            class,
+            conditions,
+            policy,
+            ..
+        } = *definition;
         let kind = Kind::of::<K>();
         let settings = Settings {
             client,
@@ -59,10 +68,17 @@ impl<K: Object> Controller<K> {
             class_annotation: class,
             class: None,
             crd: definition.crd_recipe(),
+            defaults: Defaults::of(policy),
         };
         let timeout = Duration::from_secs(10 * 60);
-        let behaviour =
-            Behaviour { hooks, conditions, labels: Selector::default(), filters: Vec::new(), timeout };
+        let behaviour = Behaviour {
+            hooks,
+            conditions,
+            policy,
+            labels: Selector::default(),
+            filters: Vec::new(),
+            timeout,
+        };
         Self { settings, behaviour }
     }
 
@@ -172,7 +188,7 @@ impl<K: Object> Controller<K> {
     /// Reconciles only objects for which `keep` is true. One that has our finalizer is finalized
     /// regardless. Several filters must all agree.
     pub fn filter(mut self, keep: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        self.behaviour.filters.push(Box::new(keep));
+        self.behaviour.filters.push(Arc::new(keep));
         self
     }
 
@@ -225,6 +241,8 @@ impl<K: Object> Controller<K> {
         names: impl Fn(&K) -> Names + Send + Sync + 'static,
     ) -> Self {
         let (source, declaration) = (self.settings.declarations.len(), watch.read());
+        let policy = self.behaviour.policy;
+        let names = move |holder: &K| names(&policy.defaulted(Cow::Borrowed(holder)));
         self.settings.protections.push(Protection::new(source, declaration.scope.kind.clone(), names));
         self.settings.declarations.push(declaration);
         self

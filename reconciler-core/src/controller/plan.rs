@@ -126,6 +126,7 @@ impl Plan {
             records_finalizer_events: settings.finalizer_events,
             former_managers: settings.former_field_managers.clone(),
             protections: settings.protections(),
+            defaults: settings.defaults.clone(),
             reported: Default::default(),
         });
         Ok(Assembled { settings, pass: (self.make_pass)(env.clone()), env, dice: dice.clone() })

@@ -121,6 +121,9 @@ impl<'a> Router<'a> {
         if keys.is_empty() && declaration.mapper.is_none() {
             return keys;
         }
+        let defaulted = self.defaulted(declaration, change);
+        let change = defaulted.as_ref().unwrap_or(change);
+        let states = || change.previous.iter().chain([&change.object]);
         // A filter that fails must not hide a change, nor one that cannot see the states in between.
         let mut filters = declaration.filters.iter();
         if !is_folded && !filters.all(|filter| call_user("filter", change, || filter(change)).unwrap_or(true))
@@ -134,6 +137,21 @@ impl<'a> Router<'a> {
             }
         }
         keys
+    }
+
+    /// The change as the user's closures see it, if that differs.
+    fn defaulted(&self, declaration: &Declaration, change: &Change) -> Option<Change> {
+        if declaration.filters.is_empty() && declaration.mapper.is_none() {
+            return None;
+        }
+        // A failure is reported by the object's own pass.
+        let defaulted =
+            |object| self.env.defaults.apply(|| declaration.scope.kind.clone(), object).ok()?.map(Into::into);
+        Some(Change {
+            object: defaulted(&change.object)?,
+            previous: change.previous.as_deref().and_then(defaulted),
+            ..*change
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use md5::{Digest, Md5};
 
 use super::watch::{Declaration, Watch};
 use crate::{
+    admission::Defaults,
     api::{Kind, ObjectKey, names},
     backoff::Backoff,
     claim::{Claim, Class},
@@ -50,6 +51,7 @@ pub(crate) struct Settings {
     pub(super) class_annotation: Option<&'static str>,
     pub(super) class: Option<String>,
     pub(crate) crd: CrdRecipe,
+    pub(crate) defaults: Defaults,
 }
 
 pub(super) enum Trigger {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::on_demand::OnDemand;
 use crate::{
+    admission::Defaults,
     api::{EventType, Kind, ObjectKey, RawObject, Recorder},
     claim::Claim,
     clock::Clock,
@@ -37,6 +38,7 @@ pub(crate) struct Env {
     pub(crate) records_finalizer_events: bool,
     pub(crate) former_managers: Vec<String>,
     pub(crate) protections: Protections,
+    pub(crate) defaults: Defaults,
     pub(crate) reported: Mutex<BTreeSet<String>>,
 }
 

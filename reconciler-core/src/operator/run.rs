@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Operator, blueprint::Blueprint, checks, crds, election::Candidate};
 use crate::{
+    admission::Defaults,
     clock::{Clock, Dice},
     controller::{Assembled, Driver, Leadership, Meter, Plan, release_targets},
     env::Env,
@@ -56,7 +57,10 @@ pub(super) async fn run(operator: Operator, stop: impl Future<Output = ()>) -> R
 }
 
 impl Run {
-    fn assemble(operator: Operator) -> Result<Self, Error> {
+    fn assemble(mut operator: Operator) -> Result<Self, Error> {
+        let mut defaults = Defaults::default();
+        operator.controllers.iter().for_each(|plan| defaults.add(&plan.settings.defaults));
+        operator.controllers.iter_mut().for_each(|plan| plan.settings.defaults.add(&defaults));
         let blueprint = Arc::new(operator.blueprint(operator.client.default_namespace())?);
         let (clock, dice) = match operator.replay {
             Some((start, seed)) => (Clock::starting_at(start), Dice::seeded(seed)),

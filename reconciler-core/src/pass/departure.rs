@@ -3,7 +3,6 @@
 use super::{Departed, Job, Memory, Pass, guard::guarded, working_copy::WorkingCopy};
 use crate::{
     api::Object,
-    failures::decode,
     outcome::{Failure, Outcome, Retry},
 };
 
@@ -67,14 +66,14 @@ impl<K: Object> Pass<K> {
             Some(_) | None => {}
         }
         let carried = memory.of(&last_seen.uid);
-        WorkingCopy::new(self, job, last_seen, decode(last_seen)?, carried)?.finalize_vanished().await
+        WorkingCopy::new(self, job, last_seen, self.typed(last_seen)?, carried)?.finalize_vanished().await
     }
 
     async fn observe_deletion(&self, job: &Job, departed: &Departed) -> Result<(), Failure> {
         if !self.is_selected(&departed.last_seen) && !self.env.claim.holds(&departed.last_seen) {
             return Ok(());
         }
-        let object = decode(&departed.last_seen)?;
+        let object = self.typed(&departed.last_seen)?;
         let observed = async { self.behaviour.hooks.observe_deletion(&object).await };
         guarded(observed, self.behaviour.timeout, &job.interrupted).await
     }

@@ -42,6 +42,8 @@ pub(crate) struct Carryover {
     pub(crate) applied: Applied,
     /// How many passes in a row have lost a race.
     pub(crate) lost_races: u8,
+    /// The generation that is reconciled although it is invalid.
+    pub(crate) excused: Option<i64>,
 }
 
 /// How far this process has come with an object's deletion.
@@ -66,7 +68,11 @@ impl Carryover {
     }
 
     fn is_blank(&self) -> bool {
-        !self.is_finalized() && self.unwritten.is_none() && self.applied.is_empty() && self.lost_races == 0
+        !self.is_finalized()
+            && self.unwritten.is_none()
+            && self.applied.is_empty()
+            && self.lost_races == 0
+            && self.excused.is_none()
     }
 }
 

@@ -8,9 +8,10 @@ mod guard;
 mod memory;
 mod report;
 mod slips;
+mod vetting;
 mod working_copy;
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, FutureExt};
 use kube::core::Selector;
@@ -35,17 +36,19 @@ use crate::{
     api::{EventType, Object, ObjectKey, RawObject},
     conditions::Lifecycle,
     env::Env,
-    failures::decode,
+    failures::{caught, decode},
     outcome::{Failure, Outcome, Retry},
+    validation::Policy,
     writer::{MAX_ATTEMPTS, WriteError},
 };
 
-pub(crate) type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
+pub(crate) type Predicate<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
 
 /// All that a pass needs and that depends on the kind's Rust type.
 pub(crate) struct Behaviour<K> {
     pub(crate) hooks: Box<dyn AnyHooks<K>>,
     pub(crate) conditions: Option<Lifecycle<K>>,
+    pub(crate) policy: Policy<K>,
     pub(crate) labels: Selector,
     /// A live object must pass all of these.
     pub(crate) filters: Vec<Predicate<K>>,
@@ -156,7 +159,7 @@ impl<K: Object> Pass<K> {
             let Some(duty) = decide::duty(&current, claim, is_selected, job.leading, carried.deletion) else {
                 return Ok(nothing_to_do());
             };
-            let object: K = decode(&current).inspect_err(|misfit| {
+            let object = self.typed(&current).inspect_err(|misfit| {
                 // The event is the leader's to record.
                 if job.leading {
                     self.env.record(&current, EventType::Warning, misfit.shown_reason(), misfit);
@@ -171,10 +174,13 @@ impl<K: Object> Pass<K> {
                 return Ok(nothing_to_do());
             }
 
+            let vetted = if duty == Duty::Finalize { Ok(()) } else { self.vet(&current, &object, carried) };
             let mut copy = WorkingCopy::new(self, job, &current, object, carried)?;
             copy.writer().is_busy = is_busy;
             let outcome = if duty == Duty::Finalize {
                 copy.call_finalize().await
+            } else if let Err(invalid) = vetted {
+                copy.refuse(invalid)
             } else {
                 match copy.prepare_finalizers().await {
                     // The fresh object may call for another duty.
@@ -190,6 +196,15 @@ impl<K: Object> Pass<K> {
                 if copy.carried.is_finalized() { copy.release().await } else { copy.store_status().await };
             return Ok(copy.conclude(outcome, written));
         }
+    }
+
+    /// The copy that the user's code gets.
+    fn typed(&self, stored: &RawObject) -> Result<K, Failure> {
+        self.defaulted(decode(stored)?)
+    }
+
+    fn defaulted(&self, object: K) -> Result<K, Failure> {
+        caught(|| Ok(self.behaviour.policy.defaulted(Cow::Owned(object)).into_owned()))
     }
 
     fn is_selected(&self, stored: &RawObject) -> bool {

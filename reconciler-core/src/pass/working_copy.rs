@@ -57,7 +57,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         ctx.children.get_mut().applied = mem::take(&mut carried.applied);
         if let Some(unwritten) = &carried.unwritten {
             match stored.decode_with_status(&unwritten.onto(&stored.status(), carried.winner())) {
-                Ok(restored) => object = restored,
+                Ok(restored) => object = pass.defaulted(restored)?,
                 Err(error) => {
                     tracing::warn!(cause = error.to_string(), "dropped a status that was never stored");
                 }
@@ -91,6 +91,15 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         self.ctx.status.observed(&mut self.object, generation);
         self.show(outcome.as_ref().err());
         outcome
+    }
+
+    /// Shows why `reconcile_kind` does not run. Nothing is made, so no finalizer is added either.
+    pub(super) fn refuse(&mut self, invalid: Failure) -> Result<Outcome, Failure> {
+        let generation = self.object.meta().generation;
+        self.ctx.status.begin(&mut self.object);
+        self.ctx.status.observed(&mut self.object, generation);
+        self.show(Some(&invalid));
+        Err(invalid)
     }
 
     /// Calls `finalize_kind` unless that is done, and shows how it ended.

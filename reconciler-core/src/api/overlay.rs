@@ -1,0 +1,86 @@
+//! Carries an edit from a partial view of an object over to the whole.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+/// Changes `whole` as `before` was changed into `after`. What `before` does not show of `whole` stays, also inside the
+/// items of a list. `null` and absent are the same.
+pub(crate) fn overlay(whole: &mut Value, before: &Value, after: &Value) {
+    match (whole, before, after) {
+        _ if before == after => {}
+        (Value::Object(whole), Value::Object(old), Value::Object(new)) => {
+            for name in new.keys().chain(old.keys().filter(|name| !new.contains_key(*name))) {
+                match (&before[name], &after[name]) {
+                    (old, new) if old == new && before.get(name).is_some() == after.get(name).is_some() => {}
+                    (_, Value::Null) => drop(whole.remove(name)),
+                    (old, new) => overlay(whole.entry(name).or_insert(Value::Null), old, new),
+                }
+            }
+        }
+        (Value::Array(whole), Value::Array(old), Value::Array(new)) if whole.len() == old.len() => {
+            let places: HashMap<_, _> = old.iter().enumerate().map(|(place, item)| (item, place)).collect();
+            let origin = |place: usize, item: &Value| match old.get(place) {
+                Some(same) if same == item => Some(place),
+                // After a removal, the place says nothing about which item this was.
+                edited => {
+                    places.get(item).copied().or(edited.filter(|_| new.len() >= old.len()).map(|_| place))
+                }
+            };
+            let items = new.iter().enumerate().map(|(place, item)| match origin(place, item) {
+                Some(origin) => {
+                    let mut whole = whole[origin].clone();
+                    overlay(&mut whole, &old[origin], item);
+                    whole
+                }
+                None => without_nulls(item),
+            });
+            *whole = items.collect();
+        }
+        (whole, ..) => *whole = without_nulls(after),
+    }
+}
+
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(members) => members
+            .iter()
+            .filter(|(_, it)| !it.is_null())
+            .map(|(name, it)| (name, without_nulls(it)))
+            .collect(),
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        other => other.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn overlaid(mut whole: Value, before: &Value, after: &Value) -> Value {
+        overlay(&mut whole, before, after);
+        whole
+    }
+
+    #[test]
+    fn what_the_view_lacks_survives_and_what_it_only_assumes_is_not_added() {
+        let whole = json!({"unknown": 1, "gone": 1, "ports": [{"port": 80, "unknown": 2}]});
+        let before =
+            json!({"assumed": false, "class": null, "gone": 1, "ports": [{"port": 80, "name": null}]});
+        let after = json!({"assumed": false, "class": "a", "ports": [{"port": 80, "name": "b"}, {"port": 1, "name": null}]});
+        assert_eq!(
+            overlaid(whole, &before, &after),
+            json!({"unknown": 1, "class": "a", "ports": [{"port": 80, "name": "b", "unknown": 2}, {"port": 1}]})
+        );
+    }
+
+    #[test]
+    fn an_item_that_moves_takes_its_unknown_fields_along() {
+        let whole = json!([{"id": 2, "unknown": "b"}, {"id": 1, "unknown": "a"}]);
+        let (before, sorted) = (json!([{"id": 2}, {"id": 1}]), json!([{"id": 1}, {"id": 2}]));
+        assert_eq!(overlaid(whole.clone(), &before, &sorted), json!([whole[1], whole[0]]));
+        assert_eq!(overlaid(whole, &before, &json!([{"id": 3}])), json!([{"id": 3}]));
+    }
+}

@@ -1,0 +1,4 @@
+//! Validation and defaults: in a pass, and at admission.
+
+mod disk;
+mod passes;
