@@ -1,8 +1,62 @@
 //! Kubernetes operators from two methods.
 //!
-//! Put [`#[derive(GenReconciler)]`](macro@GenReconciler) on a CRD's spec, and implement [`ReconcileKind`]
-//! and [`FinalizeKind`]. The [`Controller`] does the rest: finalizers, status, conditions, events and
-//! retries. An [`Operator`] runs several controllers, on one replica or many.
+//! Put [`#[derive(GenReconciler)]`](macro@GenReconciler) on a CRD's spec, and implement the *hooks*,
+//! [`ReconcileKind`] and [`FinalizeKind`]. The [`Controller`] does the rest: finalizers, status, conditions,
+//! events and retries. Each time that it takes up an object, calls a hook and stores the status is one *pass*.
+//!
+//! ```no_run
+//! use kube::CustomResource;
+//! use reconciler_core::prelude::*;
+//! use schemars::JsonSchema;
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+//! #[kube(group = "example.com", version = "v1", kind = "Note", namespaced, status = "NoteStatus")]
+//! #[reconciler(no_finalizer, conditions(Counted))]
+//! pub struct NoteSpec {
+//!     pub text: String,
+//! }
+//!
+//! #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+//! #[serde(default, rename_all = "camelCase")]
+//! pub struct NoteStatus {
+//!     pub conditions: Vec<Condition>,
+//!     pub observed_generation: Option<i64>,
+//!     pub words: usize,
+//! }
+//!
+//! struct Notes;
+//!
+//! impl ReconcileKind<Note> for Notes {
+//!     async fn reconcile_kind(&self, note: &mut Note, _: &Context<Note>) -> Result<Outcome, Failure> {
+//!         note.status.get_or_insert_default().words = note.spec.text.split_whitespace().count();
+//!         note.conditions_mut().mark_true(NoteCondition::Counted);
+//!         Ok(Outcome::Done)
+//!     }
+//! }
+//!
+//! async fn run() -> anyhow::Result<()> {
+//!     let client = reconciler_core::client("notes").await?;
+//!     Ok(Note::controller(client, Notes).run().await?)
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Make or read other objects | [`Watch`], and the [`Context`] of a hook |
+//! | Say whether an object is ready | [`HasConditions`] |
+//! | Choose how an error shows and is retried | [`Failure`] |
+//! | Manage something outside the cluster | [`external`] |
+//! | Run several controllers or replicas, and print their manifests | [`Operator`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` | `Cli`, a `main` with subcommands and flags. It turns on `metrics` |
+//! | `metrics` | `Metrics`: Prometheus metrics and probes |
+//! | `testing` | The module `testing`: a cluster inside the process, faults, table tests and the explorer |
+//!
+//! Settings are methods that take their value and return it. One that is on by default takes a `bool`, as
+//! `events(false)` does; one that is off by default takes nothing, as `adopt()` does.
 
 mod admission;
 mod api;

@@ -19,6 +19,8 @@ use syn::{DeriveInput, parse_macro_input};
 /// - on a marker struct with `#[reconciler(resource = Deployment, ..)]`, for a type from another crate. A
 ///   marker needs `finalizer` or `no_finalizer`, and takes no `conditions`.
 ///
+/// The first page of `reconciler-core` has a whole example.
+///
 /// # Keys of `#[reconciler(..)]`
 ///
 /// | Key | Meaning |

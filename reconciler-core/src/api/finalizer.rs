@@ -22,6 +22,14 @@ use super::{
 /// On success `object` has the new list and the reply's `resourceVersion`. Nothing else in it changes,
 /// so status that is not stored yet survives. On failure it is untouched.
 ///
+/// ```
+/// # use {k8s_openapi::api::core::v1::Service, kube::Api};
+/// # async fn claim(api: Api<Service>) -> kube::Result<()> {
+/// let mut service = api.get("shop").await?;
+/// reconciler_core::add_finalizer(&api, &mut service, "example.com/dns").await?;
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// A conflict (409) if `object` is stale. It is not retried, because a fresh `resourceVersion` on a

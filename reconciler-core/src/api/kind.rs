@@ -12,6 +12,9 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 
 /// A typed Kubernetes object. Every `CustomResource` and every kind of `k8s-openapi` is one.
+///
+/// It only abbreviates its bounds, so never implement it. A `DynamicObject` is none; use
+/// [`Context::kind`](crate::Context::kind) for those.
 pub trait Object:
     Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
 {

@@ -7,6 +7,32 @@ use super::Condition;
 /// A struct that `status.conditions` can hold. Implement it to keep an existing operator's own.
 ///
 /// Store what the struct has a field for and ignore the rest; `read` leaves that at its default.
+///
+/// ```
+/// # use reconciler_core::{Condition, StoredCondition};
+/// struct Check {
+///     name: String,
+///     state: String,
+/// }
+///
+/// impl StoredCondition for Check {
+///     fn type_(&self) -> &str {
+///         &self.name
+///     }
+///
+///     fn read(&self) -> Condition {
+///         Condition::new(&self.name, self.state.as_str().into(), "", "")
+///     }
+///
+///     fn create(new: Condition) -> Self {
+///         Self { name: new.type_, state: new.status.to_string() }
+///     }
+///
+///     fn update(&mut self, new: Condition) {
+///         self.state = new.status.to_string();
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an element of `status.conditions`",
     label = "needs a list of conditions",

@@ -12,6 +12,24 @@ use super::{
 };
 
 /// A resource with a condition set. `#[reconciler(conditions(..))]` implements it.
+///
+/// A hook marks the declared conditions, the *dependents*. The *happy* condition, `Ready` by default, follows them.
+///
+/// ```
+/// # use {kube::CustomResource, reconciler_core::prelude::*, schemars::JsonSchema, serde::{Deserialize, Serialize}};
+/// #[derive(CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+/// #[kube(group = "example.com", version = "v1", kind = "Site", status = "SiteStatus")]
+/// #[reconciler(conditions(Configured, Serving))]
+/// pub struct SiteSpec {}
+/// # #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+/// # pub struct SiteStatus { conditions: Vec<Condition>, observed_generation: Option<i64> }
+///
+/// let mut site = Site::new("blog", SiteSpec {});
+/// site.conditions_mut().mark_true(SiteCondition::Configured);
+/// assert!(!site.conditions().is_ready());
+/// site.conditions_mut().mark_true(SiteCondition::Serving);
+/// assert!(site.conditions().is_ready());
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` declares no conditions",
     note = "add `#[reconciler(conditions(..))]` beside its `#[derive(GenReconciler)]`"

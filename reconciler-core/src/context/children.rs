@@ -25,7 +25,8 @@ impl<K: Object> Context<K> {
     /// If the controller does not declare that it [owns](crate::Controller::owns) `T`, if the child is
     /// outside that declaration, and if another object controls it. One that someone else made and nothing
     /// controls is refused too, unless the declaration says to [adopt](crate::Watch::adopt) it. A refusal by the
-    /// server has the reason `ChildFailed`, and a `kube::Error` among its sources.
+    /// server has the reason `ChildFailed`, or `KindUnavailable` if the kind is not installed, and a `kube::Error`
+    /// among its sources. While someone keeps undoing its repairs, it fails with `ChildContested`.
     pub async fn apply<T: Object>(&self, child: T) -> Result<T, Failure> {
         let wanted = self.family().want(&Kind::of::<T>(), child.meta())?;
         self.typed(&*wanted.apply(&serde_json::to_value(child)?).await?)
@@ -85,7 +86,7 @@ impl<K: Object> Context<K> {
     ///
     /// It is for `finalize_kind`. It comes too late for a deletion in the foreground, or of the namespace: those
     /// remove the children at once.
-    pub async fn keep_children(&self) -> Result<(), Failure> {
+    pub async fn retain_children(&self) -> Result<(), Failure> {
         for (id, declared) in self.env.on_demand.used_by(&self.subject.key) {
             Family { on_demand: Some((id, &declared)), ..self.family() }.keep_all().await?;
         }

@@ -9,6 +9,22 @@ use crate::outcome::{Failure, Outcome};
 ///
 /// Hooks must be idempotent: any of them may run again, after a crash even when it had succeeded. They
 /// may also be cancelled at an `await`, by the pass timeout, a shutdown or the loss of leadership.
+///
+/// ```
+/// # use {k8s_openapi::api::core::v1::Service, reconciler_core::prelude::*, std::time::Duration};
+/// # struct Dns;
+/// # impl Dns { async fn publish(&self, _: &Service) -> std::io::Result<()> { Ok(()) } }
+/// struct Records {
+///     dns: Dns,
+/// }
+///
+/// impl ReconcileKind<Service> for Records {
+///     async fn reconcile_kind(&self, service: &mut Service, _: &Context<Service>) -> Result<Outcome, Failure> {
+///         self.dns.publish(service).await?; // an error is shown and retried
+///         Ok(Outcome::Requeue(Duration::from_secs(300))) // no watch would tell of a change in DNS
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no `reconcile_kind` for `{K}`",
     label = "cannot reconcile `{K}`",
@@ -50,6 +66,19 @@ pub trait ReconcileKind<K>: Send + Sync + 'static {
 }
 
 /// Cleans up after an object of kind `K` before it disappears.
+///
+/// ```
+/// # use {k8s_openapi::api::core::v1::Service, reconciler_core::prelude::*, std::time::Duration};
+/// # struct Records { dns: Dns }
+/// # struct Dns;
+/// # impl Dns { async fn withdraw(&self, _: &Service) -> std::io::Result<bool> { Ok(true) } }
+/// impl FinalizeKind<Service> for Records {
+///     async fn finalize_kind(&self, service: &mut Service, _: &Context<Service>) -> Result<Outcome, Failure> {
+///         let is_gone = self.dns.withdraw(service).await?;
+///         Ok(if is_gone { Outcome::Done } else { Outcome::Requeue(Duration::from_secs(5)) })
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no `finalize_kind` for `{K}`",
     label = "cannot finalize `{K}`",

@@ -32,6 +32,20 @@ use crate::{
 /// The calls that write to the object take the hook's own copy, and carry the new `resourceVersion`
 /// into it. Their failures are meant to travel through `?`: after a conflict another pass follows, and
 /// if the object is gone the pass ends quietly.
+///
+/// Reading another object subscribes to it, and applying one makes it a child. The controller must declare both
+/// kinds, with [`reads`](crate::Controller::reads) and [`owns`](crate::Controller::owns).
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+/// # use {kube::api::ObjectMeta, reconciler_core::prelude::*};
+/// async fn copy_settings(ctx: &Context<Service>) -> Result<(), Failure> {
+///     let settings = ctx.get::<ConfigMap>("settings").await?.ok_or("the settings are missing")?;
+///     let metadata = ObjectMeta { name: Some("settings".into()), ..Default::default() };
+///     ctx.apply(Secret { metadata, string_data: settings.data, ..Default::default() }).await?;
+///     Ok(())
+/// }
+/// ```
 pub struct Context<K> {
     env: Arc<Env>,
     /// The object as the pass found it.

@@ -25,6 +25,20 @@ use crate::{
 ///
 /// [`GenReconciler::controller`](crate::GenReconciler::controller) makes one. Settings that cannot work
 /// are reported when it starts.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+/// # use reconciler_core::{Controller, Error, Watch};
+/// # async fn run(controller: Controller<Service>) -> Result<(), Error> {
+/// controller
+///     .workers(8)
+///     .namespaces(["shop", "blog"])
+///     .owns(Watch::<Secret>::new())
+///     .reads(Watch::<ConfigMap>::new())
+///     .run()
+///     .await
+/// # }
+/// ```
 #[must_use = "a controller does nothing until it is run"]
 pub struct Controller<K> {
     settings: Settings,
@@ -82,7 +96,8 @@ impl<K: Object> Controller<K> {
         Self { settings, behaviour }
     }
 
-    /// How many objects may be in a pass at once. The default is 2.
+    /// How many objects may be in a pass at once. The default is 2. A hook that hangs keeps its worker until the
+    /// [pass timeout](Self::pass_timeout), so two of them hold up every other object.
     pub fn workers(mut self, workers: usize) -> Self {
         self.settings.workers = workers;
         self
@@ -151,7 +166,8 @@ impl<K: Object> Controller<K> {
         self
     }
 
-    /// Keeps to one namespace instead of the whole cluster.
+    /// Keeps to one namespace instead of the whole cluster. A second call replaces the first; for several, use
+    /// [`namespaces`](Self::namespaces).
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.namespaces([namespace])
     }
@@ -179,7 +195,10 @@ impl<K: Object> Controller<K> {
         self
     }
 
-    /// Reconciles only objects with these labels. One that has our finalizer is finalized regardless.
+    /// Filters **in the process**, unlike [`Watch::labels`]: every object is still watched and cached, and only those
+    /// with these labels are reconciled. One that has our finalizer is finalized regardless.
+    ///
+    /// To have the server filter, and save the memory, use [`server_labels`](Self::server_labels).
     pub fn labels(mut self, selector: Selector) -> Self {
         self.behaviour.labels.extend(selector);
         self

@@ -19,6 +19,12 @@ type Mapper = Box<dyn Fn(&RawObject) -> Result<Vec<ObjectKey>, DecodeError> + Se
 /// By default these are all objects in the controller's [namespace](crate::Controller::namespace), or
 /// in the cluster if it has none. With `PartialObjectMeta<T>` as the type, only metadata is watched.
 /// Controllers of one [`Operator`](crate::Operator) that ask for the same objects share one watch.
+///
+/// ```
+/// # use {k8s_openapi::api::core::v1::Secret, kube::core::Selector, reconciler_core::Watch};
+/// let ours = Selector::from_iter([("app.kubernetes.io/managed-by", "shop")]);
+/// let secrets = Watch::<Secret>::new().labels(ours).wake_if(|old, new| old.data != new.data);
+/// ```
 #[must_use]
 pub struct Watch<T> {
     declaration: Declaration,
@@ -81,7 +87,8 @@ impl<T: DeserializeOwned> Watch<T> {
         self
     }
 
-    /// Has the server send only objects with these labels.
+    /// Filters **on the server**, unlike [`Controller::labels`](crate::Controller::labels): only objects with these
+    /// labels are cached. Any other reads as absent, and a child must have them.
     pub fn labels(mut self, selector: Selector) -> Self {
         self.declaration.scope.labels.extend(selector);
         self

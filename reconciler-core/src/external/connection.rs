@@ -5,6 +5,23 @@ use std::{fmt, ops::Deref};
 use crate::{Context, Failure};
 
 /// Opens the way to where the resources of `K` are. See [`External::connect`](super::External::connect).
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{Secret, Service as Database};
+/// # use reconciler_core::{external::Connect, prelude::*};
+/// # struct Session;
+/// # impl Session { async fn open(_: &Secret) -> std::io::Result<Self> { Ok(Self) } }
+/// struct Login;
+///
+/// impl Connect<Database> for Login {
+///     type Connection = Session;
+///
+///     async fn connect(&self, _: &Database, ctx: &Context<Database>) -> Result<Session, Failure> {
+///         let secret = ctx.get::<Secret>("server").await?.ok_or("the Secret is missing")?;
+///         Ok(Session::open(&secret).await?)
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot connect for a `{K}`",
     note = "write `impl Connect<{K}> for {Self}`"

@@ -21,7 +21,7 @@ pub(super) async fn leave<K: Object, Ctx, R: ExternalResource<K, Ctx>>(
     let record = R::record(object).clone();
     let retains = resource.retain(object);
     if retains && resource.retain_children(object) {
-        ctx.keep_children().await?;
+        ctx.retain_children().await?;
     }
     if resource.external_name(object).is_some() && record.held().is_none() && !record.is_pending() {
         resource.show(Lent::new(object, R::record).object, None);

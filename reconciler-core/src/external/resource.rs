@@ -12,6 +12,67 @@ use crate::{Context, Failure, Outcome};
 ///
 /// `Ctx` is what the methods get as `ctx`: the pass's [`Context`], or with
 /// [`External::connect`](super::External::connect) a [`Connected`](super::Connected).
+///
+/// ```
+/// # use {kube::CustomResource, schemars::JsonSchema, serde::{Deserialize, Serialize}};
+/// use reconciler_core::{external::*, prelude::*};
+/// # #[derive(CustomResource, GenReconciler, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+/// # #[kube(group = "example.com", version = "v1", kind = "Disk", status = "DiskStatus")]
+/// # #[reconciler(lazy_finalizer, status_first)]
+/// # pub struct DiskSpec { size: i64 }
+/// # #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+/// # pub struct DiskStatus { external: ExternalStatus, zone: Option<String> }
+/// # struct Volume { id: String, zone: String }
+/// # struct Sdk;
+/// # impl Sdk {
+/// #     async fn with_id(&self, _: &str) -> std::io::Result<Vec<Volume>> { Ok(vec![]) }
+/// #     async fn with_tag(&self, _: &str) -> std::io::Result<Vec<Volume>> { Ok(vec![]) }
+/// #     async fn create(&self, _: i64, _: &str) -> std::io::Result<String> { Ok("vol-1".into()) }
+/// #     async fn delete_if_there(&self, _: &str) -> std::io::Result<()> { Ok(()) }
+/// # }
+///
+/// struct Disks(Sdk);
+///
+/// impl ExternalResource<Disk> for Disks {
+///     type Desired = ();
+///     type Observed = Volume;
+///
+///     fn record(disk: &mut Disk) -> &mut ExternalStatus {
+///         &mut disk.status.get_or_insert_default().external
+///     }
+///
+///     fn id(volume: &Volume) -> &str {
+///         &volume.id
+///     }
+///
+///     async fn resolve(&self, _: &Disk, _: &Context<Disk>) -> Result<(), Failure> {
+///         Ok(())
+///     }
+///
+///     async fn find(&self, _: &Disk, lookup: Lookup<'_>, _: &Context<Disk>) -> Result<Vec<Volume>, Failure> {
+///         match lookup {
+///             Lookup::Id(id) => Ok(self.0.with_id(id).await?),
+///             Lookup::Token(token) => Ok(self.0.with_tag(token).await?),
+///         }
+///     }
+///
+///     async fn create(&self, disk: &Disk, _: &(), token: &str, _: &Context<Disk>) -> Result<String, CreateError> {
+///         Ok(self.0.create(disk.spec.size, token).await?)
+///     }
+///
+///     async fn delete(&self, _: &Disk, volume: &Volume, _: &Context<Disk>) -> Result<(), Failure> {
+///         Ok(self.0.delete_if_there(&volume.id).await?)
+///     }
+///
+///     fn show(&self, disk: &mut Disk, volume: Option<&Volume>) {
+///         disk.status.get_or_insert_default().zone = volume.map(|volume| volume.zone.clone());
+///     }
+/// }
+///
+/// # fn run(client: kube::Client) {
+/// let controller = Disk::controller(client, External::new(Disks(Sdk)));
+/// # }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not describe an external resource of `{K}`",
     note = "write `impl ExternalResource<{K}> for {Self}`"
@@ -44,7 +105,8 @@ pub trait ExternalResource<K, Ctx = Context<K>>: Send + Sync + 'static {
         ctx: &Ctx,
     ) -> impl Future<Output = Result<Vec<Self::Observed>, Failure>> + Send;
 
-    /// Makes the resource, and returns its id. It runs only once the finalizer and a new mark are stored.
+    /// Makes the resource, and returns its id. It runs only once the finalizer is stored, and with it a note in
+    /// status that a create is pending.
     ///
     /// The same call that makes the resource must attach `token` to it, as a tag, a name or an
     /// idempotency key, so that [`Lookup::Token`] finds it. Send that call once: a client that retries by
@@ -145,7 +207,7 @@ pub trait ExternalResource<K, Ctx = Context<K>>: Send + Sync + 'static {
     }
 
     /// Whether the object's children stay with a resource that is [retained](Self::retain), such as the Secret
-    /// with its password. See [`Context::keep_children`].
+    /// with its password. See [`Context::retain_children`].
     fn retain_children(&self, _object: &K) -> bool {
         false
     }

@@ -38,6 +38,19 @@ use crate::{
 };
 
 /// Runs controllers together. They share one watch per kind and scope, and stop together.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::{Secret as Bucket, Service as Site};
+/// # use reconciler_core::{Controller, Election, Error, Operator};
+/// # async fn run(client: kube::Client, sites: Controller<Site>, buckets: Controller<Bucket>) -> Result<(), Error> {
+/// Operator::new(client, "hosting")
+///     .controller(sites)
+///     .controller(buckets)
+///     .leader_election(Election::new())
+///     .run()
+///     .await
+/// # }
+/// ```
 #[must_use = "an operator does nothing until it is run"]
 pub struct Operator {
     client: Client,

@@ -73,7 +73,8 @@ impl Failure {
         self.retry == Retry::Never
     }
 
-    /// Whether it was marked as [`stalled`](Self::stalled).
+    /// Whether it was marked as [`stalled`](Self::stalled). A [permanent](Self::is_permanent) failure shows as
+    /// `Stalled` without that mark.
     pub fn is_stalled(&self) -> bool {
         self.stalled
     }

@@ -58,7 +58,7 @@ async fn kept_children_outlive_their_owner_and_serve_its_successor(world: World)
     let script = with_password().on(Hook::Finalize, |_, ctx, earlier| {
         Box::pin(async move {
             ctx.apply(map("child", "stopped")).await?;
-            ctx.keep_children().await?;
+            ctx.retain_children().await?;
             if earlier == 0 { Err("once more".into()) } else { Ok(Outcome::Done) }
         })
     });
@@ -155,7 +155,7 @@ async fn a_kept_child_is_not_taken_up_by_an_owner_of_another_name(world: World) 
     existing(&world, &["a"]).await;
     let script = hook!(|widget, ctx| ctx.create_if_absent(map("password", "secret")).await?)
         .on(Hook::Finalize, |_, ctx, _| {
-            Box::pin(async move { ctx.keep_children().await.map(|()| Outcome::Done) })
+            Box::pin(async move { ctx.retain_children().await.map(|()| Outcome::Done) })
         });
     let _running = owning_maps(&world, &script);
     ready(&world, "a").await;
@@ -173,7 +173,7 @@ async fn a_child_that_is_made_and_kept_while_the_collector_holds_its_owner_stays
     let script = Widget::script().on(Hook::Finalize, |_, ctx, _| {
         Box::pin(async move {
             ctx.apply(map("backup", "last")).await?;
-            ctx.keep_children().await.map(|()| Outcome::Done)
+            ctx.retain_children().await.map(|()| Outcome::Done)
         })
     });
     let _running = owning_maps(&world, &script);

@@ -127,7 +127,7 @@ async fn a_created_password_is_shared_and_stays_if_one_owner_keeps_it(world: Wor
     let script = script.on(Hook::Finalize, |widget, ctx, _| {
         Box::pin(async move {
             if widget.name_any() == "b" {
-                ctx.keep_children().await?;
+                ctx.retain_children().await?;
             }
             Ok(Outcome::Done)
         })

@@ -14,6 +14,11 @@ const MAX_LEASE_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 /// The defaults are client-go's: one Lease that lasts 15 s, is renewed every 2 s, and is given up when
 /// no renewal got through for 10 s. Settings that contradict each other end the run with an error.
 ///
+/// ```
+/// // Twelve Leases, so that every replica works on a share of the objects.
+/// let election = reconciler_core::Election::new().buckets(12);
+/// ```
+///
 /// [`Operator::leader_election`]: crate::Operator::leader_election
 #[derive(Clone, Debug)]
 #[must_use]

@@ -21,6 +21,14 @@ use crate::api::names::{check_namespace, check_short_name};
 
 /// What [`Operator::manifests`] cannot learn from the controllers.
 ///
+/// ```
+/// # use reconciler_core::{Error, Manifests, Operator, offline_client};
+/// # fn print(operator: impl Fn(kube::Client) -> Operator) -> Result<(), Error> {
+/// let manifests = Manifests::new("storage-system", "example.com/storage:1.0").args(["run"]);
+/// print!("{}", operator(offline_client()).manifests(&manifests)?);
+/// # Ok(()) }
+/// ```
+///
 /// [`Operator::manifests`]: crate::Operator::manifests
 #[derive(Clone)]
 #[must_use]

@@ -20,6 +20,13 @@ pub(super) use self::{instruments::Instruments, server::serve};
 ///
 /// The endpoints speak plain HTTP and ask for no credentials. No label names an object.
 ///
+/// ```
+/// # use reconciler_core::{Metrics, Operator};
+/// # fn serve(operator: Operator) -> Operator {
+/// operator.metrics(Metrics::new(([0, 0, 0, 0], 8080)))
+/// # }
+/// ```
+///
 /// [`Operator::metrics`]: crate::Operator::metrics
 #[derive(Default)]
 #[must_use]
