@@ -1,84 +1,56 @@
 //! An operator as a process of its own: this program again, with other arguments.
 //!
-//! It prints a line at its first hook call, and answers each line of input with its number of calls.
+//! It prints a line at its first hook call, and answers each empty line of input with its number of calls.
 
 use std::{
-    fmt, fs,
+    fs,
     path::Path,
     process::Stdio,
-    str::FromStr,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
+use clap::ValueEnum;
 use reconciler_tests::client_from;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, stdin},
     process::{Child, ChildStdin, ChildStdout, Command},
 };
 
-use crate::{bare, by_hand, item::Work, library};
+use crate::{
+    plan::{Side, Workload},
+    real, trivial,
+    work::Work,
+};
 
 const FIRST_CALL: &str = "first call";
-/// The unit of times in `/proc`, which Linux keeps fixed.
-const TICK: Duration = Duration::from_millis(10);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Contender {
-    Library,
-    ByHand,
-    Bare,
-}
-
-impl Contender {
-    pub const ALL: [Self; 3] = [Self::Library, Self::ByHand, Self::Bare];
-}
-
-impl fmt::Display for Contender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Library => "library",
-            Self::ByHand => "by-hand",
-            Self::Bare => "bare",
-        })
-    }
-}
-
-impl FromStr for Contender {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|one| one.to_string() == name)
-            .context("the operators are library, by-hand and bare")
-    }
-}
+const RESYNC: &str = "resync";
 
 pub async fn serve_if_asked() -> Option<Result<()>> {
     let arguments: Vec<_> = std::env::args().collect();
-    let [_, verb, contender, kubeconfig, hook_millis] = arguments.as_slice() else { return None };
+    let [_, verb, workload, side, kubeconfig, hook_millis] = arguments.as_slice() else { return None };
     if verb != "serve" {
         return None;
     }
-    Some(serve(contender, kubeconfig, hook_millis).await)
+    Some(serve(workload, side, kubeconfig, hook_millis).await)
 }
 
-async fn serve(contender: &str, kubeconfig: &str, hook_millis: &str) -> Result<()> {
+async fn serve(workload: &str, side: &str, kubeconfig: &str, hook_millis: &str) -> Result<()> {
     let work = Arc::new(Work { takes: Duration::from_millis(hook_millis.parse()?), ..Default::default() });
     let client = client_from(Path::new(kubeconfig)).await;
-    let operator = match contender.parse()? {
-        Contender::Library => tokio::spawn(library::run(client, work.clone())),
-        Contender::ByHand => tokio::spawn(by_hand::run(client, work.clone())),
-        Contender::Bare => tokio::spawn(bare::run(client, work.clone())),
+    let side = Side::from_str(side, false).map_err(Error::msg)?;
+    let mut operator = match Workload::from_str(workload, false).map_err(Error::msg)? {
+        Workload::Real => real::spawn(side, client, work.clone()),
+        Workload::Trivial => trivial::spawn(side, client, work.clone()),
     };
-    let (mut operator, mut questions) = (operator, BufReader::new(stdin()).lines());
+    let mut orders = BufReader::new(stdin()).lines();
     loop {
         tokio::select! {
             ended = &mut operator => return ended?,
             () = work.first_call.notified() => println!("{FIRST_CALL}"),
-            question = questions.next_line() => match question? {
+            order = orders.next_line() => match order?.as_deref() {
+                Some(RESYNC) => work.resync.notify_one(),
                 Some(_) => println!("{}", work.calls.load(Ordering::Relaxed)),
                 None => return Ok(()),
             },
@@ -86,24 +58,32 @@ async fn serve(contender: &str, kubeconfig: &str, hook_millis: &str) -> Result<(
     }
 }
 
+/// Of a process, up to now.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub peak_kib: u64,
+    /// The peak without the pages of the program and its libraries.
+    pub anonymous_kib: u64,
+}
+
 pub struct Operator {
     child: Child,
-    questions: ChildStdin,
+    orders: ChildStdin,
     answers: Lines<BufReader<ChildStdout>>,
 }
 
 impl Operator {
-    pub fn start(contender: Contender, kubeconfig: &Path, hook_takes: Duration) -> Result<Self> {
+    pub fn start(workload: Workload, side: Side, kubeconfig: &Path, hook_takes: Duration) -> Result<Self> {
         let mut child = Command::new(std::env::current_exe()?)
-            .args(["serve", &contender.to_string()])
+            .args(["serve", &workload.to_string(), &side.to_string()])
             .arg(kubeconfig)
             .arg(hook_takes.as_millis().to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (questions, answers) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        Ok(Self { child, questions, answers: BufReader::new(answers).lines() })
+        let (orders, answers) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        Ok(Self { child, orders, answers: BufReader::new(answers).lines() })
     }
 
     /// It comes as soon as the cache is synced. Call this before `calls`.
@@ -112,7 +92,7 @@ impl Operator {
     }
 
     pub async fn calls(&mut self) -> Result<u64> {
-        self.questions.write_all(b"\n").await?;
+        self.orders.write_all(b"\n").await?;
         loop {
             let answer = self.answer().await?;
             if answer != FIRST_CALL {
@@ -125,13 +105,21 @@ impl Operator {
         cpu_of(self.id()?)
     }
 
-    pub fn peak_kib(&self) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-        Ok(peak.context("no VmHWM")?.parse()?)
+    pub async fn resync(&mut self) -> Result<()> {
+        Ok(self.orders.write_all(format!("{RESYNC}\n").as_bytes()).await?)
     }
 
-    pub async fn kill(mut self) -> Result<()> {
+    pub fn memory(&self) -> Result<Memory> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?))?;
+        let kib = |field: &str| {
+            let size = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
+            anyhow::Ok(size.with_context(|| format!("no {field} in /proc"))?.parse::<u64>()?)
+        };
+        let peak_kib = kib("VmHWM:")?;
+        Ok(Memory { peak_kib, anonymous_kib: peak_kib.saturating_sub(kib("RssFile:")?) })
+    }
+
+    pub async fn kill(&mut self) -> Result<()> {
         Ok(self.child.kill().await?)
     }
 
@@ -144,9 +132,15 @@ impl Operator {
     }
 }
 
-/// User and system time of all threads of a process so far.
+/// How long the threads of a process have run. Neither tokio nor Go ends one that has done much.
 pub fn cpu_of(process: u32) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
-    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-    Ok(TICK * ticks.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    let mut nanos = 0;
+    for thread in fs::read_dir(format!("/proc/{process}/task"))? {
+        match fs::read_to_string(thread?.path().join("schedstat")) {
+            Ok(times) => nanos += times.split(' ').next().unwrap_or_default().parse::<u64>()?,
+            Err(error) => eprintln!("  a thread's CPU time is left out: {error}"),
+        }
+    }
+    anyhow::ensure!(nanos > 0, "/proc does not tell the CPU time of process {process}");
+    Ok(Duration::from_nanos(nanos))
 }

@@ -9,16 +9,19 @@ use std::{
 use anyhow::{Context, Result};
 use kube::Client;
 use reconciler_tests::PrivatePlane;
-use serde_json::Value;
+use serde::Deserialize;
 
 use crate::process::cpu_of;
+
+const ALLOCATED: &str = "go_memstats_alloc_bytes_total ";
 
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     /// The operator's, about single objects, so without lists and watches.
     pub requests: u64,
+    /// The pages that it has listed.
+    pub lists: u64,
     pub refused: u64,
-    pub etcd_requests: f64,
     /// A measure of its work that does not depend on the machine's speed.
     pub allocated_bytes: f64,
     pub cpu: Duration,
@@ -28,8 +31,8 @@ impl Load {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             requests: self.requests - earlier.requests,
+            lists: self.lists - earlier.lists,
             refused: self.refused - earlier.refused,
-            etcd_requests: self.etcd_requests - earlier.etcd_requests,
             allocated_bytes: self.allocated_bytes - earlier.allocated_bytes,
             cpu: self.cpu - earlier.cpu,
         }
@@ -40,36 +43,55 @@ pub struct Server {
     admin: Client,
     process: u32,
     audit: BufReader<File>,
+    line: String,
     total: Load,
+}
+
+/// A line of the audit log.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry<'a> {
+    verb: &'a str,
+    response_status: Option<Answer>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    code: u16,
 }
 
 impl Server {
     pub fn new(plane: &PrivatePlane, admin: Client) -> Result<Self> {
         let audit = BufReader::new(File::open(plane.audit_log())?);
-        Ok(Self { admin, process: plane.api_server_id(), audit, total: Load::default() })
+        Ok(Self { admin, process: plane.api_server_id(), audit, line: String::new(), total: Load::default() })
+    }
+
+    /// The operator's requests since the server started.
+    pub fn requests(&mut self) -> Result<u64> {
+        // The server may be in the middle of a line.
+        while self.audit.read_line(&mut self.line)? > 0 && self.line.ends_with('\n') {
+            let Entry { verb, response_status } = serde_json::from_str(&self.line)?;
+            match verb {
+                "watch" => {}
+                "list" => self.total.lists += 1,
+                _ => {
+                    self.total.requests += 1;
+                    self.total.refused += u64::from(response_status.is_none_or(|status| status.code >= 400));
+                }
+            }
+            self.line.clear();
+        }
+        Ok(self.total.requests)
     }
 
     /// Since it started.
     pub async fn load(&mut self) -> Result<Load> {
-        for line in (&mut self.audit).lines() {
-            let entry: Value = serde_json::from_str(&line?)?;
-            if entry["objectRef"]["name"].is_string() {
-                self.total.requests += 1;
-                let code = entry["responseStatus"]["code"].as_u64();
-                self.total.refused += u64::from(code.is_none_or(|code| code >= 400));
-            }
-        }
+        self.requests()?;
         let metrics = self.admin.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
-        self.total.etcd_requests = sum(&metrics, "etcd_requests_total", "items")?;
-        self.total.allocated_bytes = sum(&metrics, "go_memstats_alloc_bytes_total", "")?;
+        let allocated = metrics.lines().find_map(|line| line.strip_prefix(ALLOCATED));
+        self.total.allocated_bytes =
+            allocated.context("the API server does not report what it allocates")?.parse()?;
         self.total.cpu = cpu_of(self.process)?;
         Ok(self.total)
     }
-}
-
-/// Of the series of `metric` whose labels mention `subject`.
-fn sum(metrics: &str, metric: &str, subject: &str) -> Result<f64> {
-    let series = metrics.lines().filter(|line| line.starts_with(metric) && line.contains(subject));
-    let values = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-    values.reduce(|a, b| a + b).with_context(|| format!("the API server does not report {metric}"))
 }

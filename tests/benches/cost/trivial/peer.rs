@@ -1,5 +1,5 @@
-//! The same operator as kube's documentation teaches it: `Controller`, `finalizer()`, and a status patch
-//! when the status has changed.
+//! The same operator on kube, tuned as its documentation advises: a cache without `managedFields`, predicates
+//! that keep its own status writes from waking it, and a status patch only when the status has changed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,15 +12,16 @@ use kube::{
     Api, Client, ResourceExt,
     api::Patch,
     runtime::{
-        Controller,
+        Controller, Predicate, WatchStreamExt,
         controller::{Action, Config},
         finalizer::{self, Event, finalizer},
-        watcher,
+        predicates, reflector, watcher,
     },
 };
 use serde_json::json;
 
-use crate::item::{FINALIZER, Item, ItemStatus, WORKERS, Work};
+use super::item::{Item, ItemStatus};
+use crate::work::{FINALIZER, WORKERS, Work};
 
 struct State {
     client: Client,
@@ -60,7 +61,15 @@ async fn set_ready(api: &Api<Item>, item: &Item, status: &str, reason: &str) -> 
 }
 
 pub async fn run(client: Client, work: Arc<Work>) -> anyhow::Result<()> {
-    Controller::new(Api::all(client.clone()), watcher::Config::default())
+    let (store, writer) = reflector::store();
+    let items = watcher(Api::<Item>::all(client.clone()), watcher::Config::default())
+        .default_backoff()
+        .modify(|item| item.metadata.managed_fields = None)
+        .reflect(writer)
+        .applied_objects()
+        // `finalizer()` relies on being woken by its own patch.
+        .predicate_filter(predicates::generation.combine(predicates::finalizers), Default::default());
+    Controller::for_stream(items, store)
         .with_config(Config::default().concurrency(WORKERS))
         .run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(1)), Arc::new(State { client, work }))
         .for_each(async |_| {})

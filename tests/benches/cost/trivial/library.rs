@@ -5,7 +5,8 @@ use std::{future::pending, sync::Arc};
 use kube::Client;
 use reconciler_core::prelude::*;
 
-use crate::item::{Item, ItemCondition, WORKERS, Work};
+use super::item::{Item, ItemCondition};
+use crate::work::{MANAGER, WORKERS, Work};
 
 struct Items(Arc<Work>);
 
@@ -26,6 +27,7 @@ impl FinalizeKind<Item> for Items {
 }
 
 pub async fn run(client: Client, work: Arc<Work>) -> anyhow::Result<()> {
-    let controller = Item::controller(client, Items(work)).workers(WORKERS.into()).events(false);
+    let controller =
+        Item::controller(client, Items(work)).agent(MANAGER).workers(WORKERS.into()).events(false);
     Ok(controller.run_until(pending::<()>()).await?)
 }
