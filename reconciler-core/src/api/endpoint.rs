@@ -54,8 +54,11 @@ impl Endpoint {
         Self { field_manager: field_manager.into(), ..self.clone() }
     }
 
-    /// `None` only if the server says that this object does not exist.
+    /// `None` only if the server says that this object does not exist, or no object can have its name.
     pub(crate) async fn get(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
+        if matches!(key.name(), "" | "." | "..") || key.name().contains(['/', '%']) {
+            return Ok(None);
+        }
         let (requests, params) = (self.kind.requests(key.namespace()), GetParams::default());
         let request = match self.kind.metadata_only {
             true => requests.get_metadata(key.name(), &params),

@@ -44,9 +44,7 @@ async fn protect_one(
         return Err(misuse(format!("{kind} {key} is outside the namespaces that `.protects(..)` declares")));
     }
     let cached = source.get_for(&holder.key, key).await?;
-    // It goes into a path.
-    let is_plain = !key.name().contains(['/', '?', '#', '%']);
-    if cached.is_none() && is_plain && !source.scope.selects_all() {
+    if cached.is_none() && !source.scope.selects_all() {
         let found = source.endpoint.get(key).await;
         let found = found.map_err(|error| step_failure(format!("protect {kind} {key}"), REASON, error))?;
         if found.is_some() {
