@@ -1,7 +1,7 @@
 //! Kinds that no declaration names. Each is watched from its first use until no object's last pass has used it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, OnceLock},
 };
 
@@ -29,10 +29,12 @@ struct Sources {
     by_id: BTreeMap<SourceId, Arc<Declared>>,
     /// No id is given out twice, as notices and receipts outlive their source.
     made: usize,
+    /// Those that nobody listens to yet.
+    unheard: BTreeSet<SourceId>,
 }
 
 impl OnDemand {
-    /// `listen` is shown each source that is made from now on.
+    /// `listen` is shown each source that is made from now on, before its first read.
     pub(crate) fn on_each(&self, listen: impl Fn(SourceId, &Source) + Send + Sync + 'static) {
         self.listen.get_or_init(|| Box::new(listen));
     }
@@ -48,12 +50,21 @@ impl OnDemand {
         used.map(|(id, declared)| (*id, declared.clone())).collect()
     }
 
+    fn listen_to(&self, id: SourceId, source: &Source) {
+        let mut sources = self.sources.lock();
+        if sources.unheard.remove(&id) {
+            self.listen.get().iter().for_each(|listen| listen(id, source));
+        }
+    }
+
     pub(super) fn end_pass(&self, reader: &ObjectKey) {
-        self.sources.lock().by_id.retain(|_, declared| {
+        let Sources { by_id, unheard, .. } = &mut *self.sources.lock();
+        by_id.retain(|_, declared| {
             declared.source.end_pass(reader);
             // A running pass may be about to read it.
             declared.source.has_readers() || Arc::strong_count(declared) > 1
         });
+        unheard.retain(|id| by_id.contains_key(id));
     }
 }
 
@@ -76,7 +87,9 @@ impl Env {
             None => self.add_source(wanted, self.discover(wanted).await?)?,
         };
         declared.source.tried().await;
-        // Even if the hook reads nothing: the first list may wake it, and would do so with each new watch.
+        // Only now, or the list that the pass has waited for would wake it again.
+        self.on_demand.listen_to(id, &declared.source);
+        // Even if the hook reads nothing, so that the next pass needs no new list.
         declared.source.keep_for(reader);
         Ok((id, declared))
     }
@@ -112,7 +125,7 @@ impl Env {
         let source = source.ok_or_else(|| misuse("other kinds need our own controller: use `run`"))?;
         let id = self.declared.len() + sources.made;
         sources.made += 1;
-        self.on_demand.listen.get().iter().for_each(|listen| listen(id, &source));
+        sources.unheard.insert(id);
         let declared =
             Arc::new(Declared { source, owned: true, tie: Tie::Controlled, adopts: false, recreates: false });
         sources.by_id.insert(id, declared.clone());

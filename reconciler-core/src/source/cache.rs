@@ -34,7 +34,7 @@ pub(crate) struct Cache {
     pub(super) relists: Sender<u64>,
 }
 
-/// Is called after the store has changed.
+/// Is called after the store has changed. It must not look at the cache.
 pub(crate) type Listener = dyn Fn(&Reach, &Notice) + Send + Sync;
 
 #[derive(Clone, Debug)]
@@ -107,12 +107,15 @@ impl Cache {
             return;
         }
         let is_synced = health == Health::Synced;
-        self.progress.send_modify(|progress| progress.health = health);
-        if is_synced {
-            if before != Health::Starting {
-                tracing::info!("{} can be read again", self.subject());
+        self.progress.send_modify(|progress| {
+            progress.health = health;
+            // In one step, so that whoever waits for it and then listens does not hear of it too.
+            if is_synced {
+                self.publish(&Notice::Synced);
             }
-            self.publish(&Notice::Synced);
+        });
+        if is_synced && before != Health::Starting {
+            tracing::info!("{} can be read again", self.subject());
         }
     }
 
