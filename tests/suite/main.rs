@@ -12,6 +12,7 @@ mod fitting;
 mod layers;
 mod operator;
 mod pass;
+mod scale;
 mod table;
 mod troubles;
 mod validation;

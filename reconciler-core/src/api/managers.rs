@@ -7,10 +7,10 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 /// Who has written to an object, other than to its status.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Managers(Box<[Manager]>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Manager {
     pub(crate) name: SmolStr,
     /// One name is two managers if it both applies and writes otherwise.

@@ -10,7 +10,7 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Object, ObjectKey, Version,
+    Object, ObjectKey, Omissions, Version,
     compact::{Compact, Scanned},
     managers::{Manager, Managers},
     tree,
@@ -94,6 +94,10 @@ impl RawObject {
             managers: keeps_managers.then(|| Managers::new(managed_fields).map(Box::new)).transpose()?,
             json,
         })
+    }
+
+    pub(crate) fn without(&self, omissions: &Omissions) -> serde_json::Result<Self> {
+        Ok(Self { managers: self.managers.clone(), ..Self::parse(omissions.cut(&self.json.whole())?)? })
     }
 
     pub(crate) fn decode_as<T: DeserializeOwned>(&self, kind: &str) -> Result<T, DecodeError> {

@@ -24,7 +24,8 @@ const NO_VERSION: &str = "1";
 impl Child<'_> {
     /// Returns the child as the server has it.
     pub(crate) async fn apply(&self, given: &Value) -> Result<Arc<RawObject>, Failure> {
-        self.with_current("apply", |current| self.try_apply(given, current)).await
+        let child = self.with_current("apply", |current| self.try_apply(given, current)).await?;
+        Ok(self.declared.source.scope.trim(child))
     }
 
     async fn try_apply(

@@ -97,6 +97,10 @@ impl Child<'_> {
     ) -> Result<T, Failure> {
         let source = &self.declared.source;
         let mut current = source.get_for(&self.family.owner.key, &self.key).await?;
+        if verb == "apply" && current.is_some() && source.scope.omissions.hide_content() {
+            // Drift may be in what the cache lacks.
+            current = Box::pin(source.fetch(&self.key)).await.map_err(|error| self.failed(verb, error))?;
+        }
         let mut attempts = 1;
         loop {
             if let Some(other) =

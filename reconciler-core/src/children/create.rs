@@ -41,7 +41,7 @@ impl Child<'_> {
             let manifest = self.manifest_to_create(given, self.fresh_bond());
             Ok(self.write(None, self.endpoint().create(&self.key, &manifest)).await?.object)
         };
-        self.with_current("create", attempt).await
+        Ok(self.declared.source.scope.trim(self.with_current("create", attempt).await?))
     }
 
     async fn keep_bond(&self, current: Arc<RawObject>) -> Result<Arc<RawObject>, Setback> {

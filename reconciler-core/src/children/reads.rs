@@ -50,7 +50,9 @@ impl<'a> Family<'a> {
         let mut found = BTreeMap::new();
         for (_, declared) in self.declarations_of(kind, Use::Read, namespace)? {
             let objects = declared.source.list_for(&self.owner.key, namespace, selector).await?;
-            found.extend(objects.into_iter().map(|object| (object.key.clone(), object)));
+            for object in objects {
+                found.entry(object.key.clone()).or_insert(object);
+            }
         }
         Ok(found.into_values().collect())
     }

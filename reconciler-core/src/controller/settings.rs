@@ -164,9 +164,12 @@ impl Settings {
         )?;
         self.namespace_labels.iter().try_for_each(names::check_selector)?;
         self.scope.check(&self.namespaces)?;
-        self.declarations
-            .iter()
-            .try_for_each(|declaration| declaration.scope.check(self.namespaces_of(declaration)))
+        self.declarations.iter().try_for_each(|declaration| {
+            let scope = &declaration.scope;
+            let omissions = scope.omissions.check(declaration.owned);
+            omissions.map_err(|problem| format!("the watch on {} {problem}", scope.kind))?;
+            scope.check(self.namespaces_of(declaration))
+        })
     }
 
     /// Logs the settings that do nothing.

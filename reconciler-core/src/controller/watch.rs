@@ -100,6 +100,23 @@ impl<T: DeserializeOwned> Watch<T> {
         self
     }
 
+    /// Drops these parts of each object before it is cached, which saves memory. Hooks and closures never see them.
+    ///
+    /// A path is as in `status`, `spec.containers[*].env` or `spec.sizes.*`, with `%2E` for a dot in a name. Of the
+    /// metadata only annotations can go; `managedFields` always do. What `T` requires must stay, or reads fail.
+    ///
+    /// For an owned kind, omitting `status` costs nothing. If more than that and annotations is omitted, each
+    /// [`apply`](crate::Context::apply) first gets the child from the server, as the cache cannot show drift.
+    ///
+    /// ```
+    /// # use {k8s_openapi::api::core::v1::Pod, reconciler_core::Watch};
+    /// let pods = Watch::<Pod>::new().omit(["spec.containers[*].env", "spec.volumes", "metadata.annotations"]);
+    /// ```
+    pub fn omit(mut self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        paths.into_iter().for_each(|path| self.declaration.scope.omissions.add(path.as_ref()));
+        self
+    }
+
     /// The kind need not be installed. Until it is, reads find nothing, and the operator is ready all the same. It is
     /// picked up within about half a minute. A kind that is installed but forbidden, or lacks this version, still fails.
     pub fn optional(mut self) -> Self {

@@ -104,7 +104,7 @@ impl Env {
         }
     }
 
-    /// The declarations of `kind` that reach into `namespace`; at least one.
+    /// The declarations of `kind` that reach into `namespace`; at least one. Those that omit nothing come first.
     pub(crate) fn declarations(
         &self,
         kind: &Kind,
@@ -114,8 +114,10 @@ impl Env {
         let of_kind = |it: &Declared| it.source.kind() == kind && (it.owned || wanted == Use::Read);
         let reaches = |it: &Declared| namespace.is_none() || it.source.covers(namespace);
         let sources = &self.declared;
-        let declared: Vec<_> = sources.iter().enumerate().filter(|(_, s)| of_kind(s) && reaches(s)).collect();
+        let mut declared: Vec<_> =
+            sources.iter().enumerate().filter(|(_, s)| of_kind(s) && reaches(s)).collect();
         if !declared.is_empty() {
+            declared.sort_by_key(|(_, it)| !it.source.scope.omissions.is_empty());
             return Ok(declared);
         }
         let name = if kind.metadata_only {

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Source,
+    cache::Cache,
     health::Health,
     store::{Lookup, Store},
     wire,
@@ -24,17 +25,17 @@ impl Source {
         let found = match lookup {
             Lookup::Found(object) => Some(object),
             Lookup::Absent => None,
-            Lookup::Unsure => self.fetch(key).await?,
+            Lookup::Unsure => self.fetch(key).await?.map(|object| self.scope.trim(object)),
         };
         Ok(found.filter(|object| object.matches(&self.scope.labels)))
     }
 
-    /// From the server.
+    /// From the server, and whole.
     pub(crate) async fn fetch(&self, key: &ObjectKey) -> kube::Result<Option<Arc<RawObject>>> {
         let before = self.cache_of(key).and_then(|cache| cache.store().last_known(key).cloned());
         let object = self.get(key, before.as_deref()).await?;
         self.tell(key, |store| match &object {
-            Some(object) => store.answered(object),
+            Some(object) => store.answered(&self.scope.trim(object.clone())),
             None => store.answered_absent(key, before.as_ref()),
         });
         Ok(object)
@@ -66,7 +67,7 @@ impl Source {
         key: &'a ObjectKey,
         request: impl Future<Output = kube::Result<Reply>>,
     ) -> impl Future<Output = kube::Result<Reply>> {
-        self.guarded(key, request).inspect_ok(|reply| self.spread(&reply.object, Store::answered))
+        self.guarded(key, request).inspect_ok(|reply| self.spread(&reply.object, false))
     }
 
     /// Waits until the watch has shown our last write to `key`, but not past `deadline`.
@@ -92,8 +93,8 @@ impl Source {
     /// `known` is now `current`, or gone.
     pub(crate) fn answered(&self, known: &Arc<RawObject>, current: Option<&Arc<RawObject>>) {
         match current {
-            Some(current) => self.spread(current, Store::answered),
-            None => self.spread(known, Store::answered_gone),
+            Some(current) => self.spread(current, false),
+            None => self.spread(known, true),
         }
     }
 
@@ -107,16 +108,27 @@ impl Source {
         Ok(fresh)
     }
 
-    /// Tells every cache whose watch is going to show `object`.
-    fn spread(&self, object: &Arc<RawObject>, update: fn(&mut Store, &Arc<RawObject>)) {
+    /// Tells every cache whose watch is going to show `object`, which is whole unless it `is_gone`.
+    fn spread(&self, object: &Arc<RawObject>, is_gone: bool) {
         let Some(cache) = self.cache_of(&object.key) else { return };
-        update(&mut cache.store(), object);
+        let update = |other: &Cache| {
+            if !is_gone {
+                let kept = other.scope.trim(object.clone());
+                return other.store().answered(&kept);
+            }
+            let mut store = other.store();
+            // It may need the parts that we omit.
+            let theirs = store.last_known(&object.key).filter(|it| it.uid == object.uid).cloned();
+            let theirs = theirs.filter(|_| other.scope.omissions != self.scope.omissions);
+            store.answered_gone(theirs.as_ref().unwrap_or(object));
+        };
+        update(&cache);
         for peer in cache.peers.lock().iter().filter_map(Weak::upgrade) {
             if peer.health() == Health::Synced
                 && peer.reach.covers(object.key.namespace())
                 && peer.scope.surely_holds(object)
             {
-                update(&mut peer.store(), object);
+                update(&peer);
             }
         }
     }

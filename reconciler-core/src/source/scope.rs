@@ -3,12 +3,13 @@
 use std::{
     borrow::Borrow,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use kube::core::Selector;
 use smol_str::SmolStr;
 
-use crate::api::{Kind, RawObject, names};
+use crate::api::{Kind, Omissions, RawObject, names};
 
 /// The objects of a kind that the server is asked for, in whatever namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,11 +19,18 @@ pub(crate) struct Scope {
     pub(crate) fields: Option<String>,
     /// A kind that is not installed counts as one without objects.
     pub(crate) is_optional: bool,
+    pub(crate) omissions: Omissions,
 }
 
 impl Scope {
     pub(crate) fn all(kind: Kind) -> Self {
-        Self { kind, labels: Selector::default(), fields: None, is_optional: false }
+        Self {
+            kind,
+            labels: Selector::default(),
+            fields: None,
+            is_optional: false,
+            omissions: Omissions::default(),
+        }
     }
 
     pub(crate) fn require_fields(&mut self, selector: String) {
@@ -39,6 +47,17 @@ impl Scope {
     /// Only the server can evaluate a field selector.
     pub(super) fn surely_holds(&self, object: &RawObject) -> bool {
         self.fields.is_none() && object.matches(&self.labels)
+    }
+
+    /// What a cache keeps of `object`, and what hooks get to see.
+    pub(crate) fn trim(&self, object: Arc<RawObject>) -> Arc<RawObject> {
+        if self.omissions.is_empty() {
+            return object;
+        }
+        object.without(&self.omissions).map(Arc::new).unwrap_or_else(|error| {
+            tracing::warn!(kind = %self.kind, key = %object.key, %error, "cannot omit parts of an object; keeping it whole");
+            object
+        })
     }
 
     pub(crate) fn check(&self, namespaces: &Namespaces) -> Result<(), String> {

@@ -279,7 +279,7 @@ impl Cache {
         RawObject::new(object, self.keeps_managers())
             .inspect_err(|error| tracing::error!(kind = %self.scope.kind, %error, "skipped an object with broken metadata"))
             .ok()
-            .map(Arc::new)
+            .map(|object| self.scope.trim(object.into()))
     }
 
     fn announce(&self, changes: impl IntoIterator<Item = Change>) {

@@ -22,7 +22,7 @@ use kube::{
 use reconciler_core::{Watch, testing::Requests};
 use reconciler_tests::{
     Namespaced, Running, World,
-    scripted::{Hook, Script, Widget, build, condition, controller, run},
+    scripted::{Script, Widget, condition, controller, run},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -30,39 +30,42 @@ use serde_json::{Value, json};
 /// A script whose reconcile hook runs the body, in which `?` works, and then builds the widget.
 macro_rules! hook {
     (|$widget:ident, $ctx:ident| $body:expr) => {
-        $crate::children::Widget::script().on($crate::children::Hook::Reconcile, move |$widget, $ctx, _| {
-            Box::pin(async move {
-                $body;
-                $crate::children::build($widget)
-            })
-        })
+        reconciler_tests::scripted::Widget::script().on(
+            reconciler_tests::scripted::Hook::Reconcile,
+            move |$widget, $ctx, _| {
+                Box::pin(async move {
+                    $body;
+                    reconciler_tests::scripted::build($widget)
+                })
+            },
+        )
     };
 }
-use hook;
+pub(crate) use hook;
 
 fn object<K: DeserializeOwned>(value: Value) -> K {
     serde_json::from_value(value).unwrap()
 }
 
 /// A ConfigMap whose one entry is `value`.
-fn map(name: &str, value: impl std::fmt::Display) -> ConfigMap {
+pub(crate) fn map(name: &str, value: impl std::fmt::Display) -> ConfigMap {
     object(json!({"metadata": {"name": name}, "data": {"value": value.to_string()}}))
 }
 
-fn value_of(map: &ConfigMap) -> String {
+pub(crate) fn value_of(map: &ConfigMap) -> String {
     map.data.as_ref().and_then(|data| data.get("value")).cloned().unwrap_or_default()
 }
 
-async fn set_value(world: &World, name: &str, value: &str) {
+pub(crate) async fn set_value(world: &World, name: &str, value: &str) {
     world.patch::<ConfigMap>(name, json!({"data": {"value": value}})).await;
 }
 
-async fn until_value(world: &World, name: &str, value: &str) -> ConfigMap {
+pub(crate) async fn until_value(world: &World, name: &str, value: &str) -> ConfigMap {
     world.until(name, &format!("at {value:?}"), |map| value_of(map) == value).await
 }
 
 /// Waits until the hook has put `note` into the status of the widget `a`.
-async fn until_note(world: &World, note: &str) {
+pub(crate) async fn until_note(world: &World, note: &str) {
     let noted = |widget: &Widget| widget.state().note.as_deref() == Some(note);
     world.until("a", &format!("noted {note:?}"), noted).await;
 }
@@ -77,7 +80,7 @@ async fn failure(world: &World, reason: &str) -> String {
 }
 
 /// Applies the ConfigMap `child`, whose value is the widget's size.
-fn parent() -> Script<Widget> {
+pub(crate) fn parent() -> Script<Widget> {
     hook!(|widget, ctx| ctx.apply(map("child", widget.spec.size)).await?)
 }
 
@@ -102,7 +105,7 @@ async fn sent_at_rest<K: Namespaced + 'static>(
 }
 
 /// A Deployment of one container, with `container` and `spec` merged in.
-fn deployment(container: &Value, spec: &Value) -> Deployment {
+pub(crate) fn deployment(container: &Value, spec: &Value) -> Deployment {
     let mut all = json!({"name": "web", "image": "example.com/web:1"});
     all.as_object_mut().unwrap().extend(container.as_object().unwrap().clone());
     let mut whole = json!({
@@ -126,7 +129,7 @@ fn managers(object: &impl ResourceExt) -> Vec<String> {
 }
 
 /// Creates `object` under a field manager.
-async fn create_as<K: Namespaced>(world: &World, manager: &str, object: &K) -> K {
+pub(crate) async fn create_as<K: Namespaced>(world: &World, manager: &str, object: &K) -> K {
     let params = PostParams { field_manager: Some(manager.into()), ..Default::default() };
     world.api().create(&params, object).await.unwrap()
 }

@@ -1,0 +1,3 @@
+//! Cost follows the work. These count requests, lists and calls; `tests/benches/growth` has the times.
+
+mod omissions;
