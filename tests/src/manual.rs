@@ -17,6 +17,8 @@ pages! {
     explorer: "explorer.md",
     external_resources: "external-resources.md",
     first_operator: "first-operator.md",
+    from_knative: "from-knative.md",
     from_kube: "from-kube.md",
+    pass: "pass.md",
     testing: "testing.md",
 }
