@@ -55,6 +55,13 @@ pub enum Error {
         /// Why it cannot be bound.
         source: std::io::Error,
     },
+    /// The webhooks cannot start: their address is taken, or there is no way to a certificate.
+    #[error("cannot serve the webhooks: {problem}")]
+    #[non_exhaustive]
+    Webhooks {
+        /// What is wrong.
+        problem: String,
+    },
     /// The handlers for SIGTERM and Ctrl-C could not be installed.
     #[error("cannot listen for signals")]
     Signals(#[source] std::io::Error),

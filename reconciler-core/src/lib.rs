@@ -83,6 +83,7 @@ mod status;
 pub mod testing;
 mod text;
 mod validation;
+mod versions;
 mod writer;
 
 pub use api::{Object, ObjectKey, add_finalizer, client, client_from, remove_finalizer};
@@ -96,6 +97,8 @@ pub use error::Error;
 pub use kind::{GenReconciler, Hooks};
 #[cfg(feature = "cli")]
 pub use operator::Cli;
+#[cfg(feature = "webhooks")]
+pub use operator::Webhooks;
 pub use operator::{Election, Manifests, Operator, Problem, ProblemKind, offline_client};
 #[cfg(feature = "metrics")]
 pub use operator::{Metrics, Probes};
@@ -106,6 +109,7 @@ pub use prometheus_client;
 pub use protection::Reference;
 pub use reconciler_derive::GenReconciler;
 pub use validation::{FieldErrors, SetDefaults, Validate};
+pub use versions::{Served, Versions};
 
 /// What nearly every operator names.
 pub mod prelude {

@@ -1,5 +1,16 @@
-//! A kind's validation and defaults, applied to JSON. No I/O.
+//! A kind's validation, defaults and finalizer, applied to the JSON of a request. No I/O.
+
+// Only a webhook or the embedded cluster admits.
+#![cfg_attr(not(all(feature = "testing", feature = "webhooks")), allow(dead_code, unused_imports))]
 
 mod defaults;
+mod hook;
+mod judges;
+mod verdict;
 
-pub(crate) use self::defaults::Defaults;
+pub(crate) use self::{
+    defaults::Defaults,
+    hook::{Hook, Role, merged},
+    judges::{Judge, finalizer_judge, policy_judges},
+    verdict::{Decision, Verdict},
+};

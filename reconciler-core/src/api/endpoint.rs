@@ -50,6 +50,11 @@ pub(crate) struct Reply {
 }
 
 impl Endpoint {
+    /// For requests whose replies go into no cache.
+    pub(crate) fn plain(client: Client, kind: Kind, field_manager: &str) -> Self {
+        Self { client, kind, field_manager: field_manager.into(), keeps_managers: false }
+    }
+
     pub(crate) fn managed_by(&self, field_manager: &str) -> Self {
         Self { field_manager: field_manager.into(), ..self.clone() }
     }

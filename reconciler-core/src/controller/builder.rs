@@ -76,6 +76,7 @@ impl<K: Object> Controller<K> {
             finalizer_events: true,
             finalizer,
             finalizer_override: None,
+            finalizer_at_admission: false,
             lazy_finalizer,
             former_finalizers,
             status,
@@ -163,6 +164,14 @@ impl<K: Object> Controller<K> {
     /// need their own.
     pub fn finalizer(mut self, name: impl Into<String>) -> Self {
         self.settings.finalizer_override = Some(name.into());
+        self
+    }
+
+    /// With [webhooks](crate::Operator::webhooks), a new object that this controller is going to reconcile gets the
+    /// finalizer as it is created. That saves a write, and no DELETE can come between. While the webhook is down,
+    /// objects are created all the same, and their first pass adds it.
+    pub fn finalizer_at_admission(mut self) -> Self {
+        self.settings.finalizer_at_admission = true;
         self
     }
 

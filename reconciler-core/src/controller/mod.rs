@@ -3,6 +3,7 @@
 //! The watches fill an `inbox`. The `driver` takes from it, has `route` say which keys each notice concerns, and
 //! tells the `machine`, which alone decides what runs when.
 
+mod admits;
 mod builder;
 mod driver;
 mod inbox;

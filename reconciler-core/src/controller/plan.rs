@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    admits::Judges,
     needs::{Access, Needs},
     settings::Settings,
 };
 use crate::{
+    admission::Hook,
     api::{Endpoint, Object, Recorder, names},
     clock::{Clock, Dice},
     definition::{FinalizerName, StatusWrites},
@@ -20,6 +22,7 @@ pub(crate) struct Plan {
     pub(crate) settings: Settings,
     /// What is wrong with the settings that only `Behaviour` holds.
     behaviour_check: Result<(), String>,
+    judges: Judges,
     make_pass: Box<dyn FnOnce(Arc<Env>) -> Arc<dyn AnyPass> + Send>,
 }
 
@@ -37,7 +40,18 @@ impl Plan {
             Duration::ZERO => Err("pass_timeout must be more than zero".into()),
             _ => names::check_selector(&behaviour.labels),
         };
-        Self { settings, behaviour_check, make_pass: Box::new(|env| Arc::new(Pass::new(env, behaviour))) }
+        let judges = Judges::new(&settings, &behaviour);
+        Self {
+            settings,
+            behaviour_check,
+            judges,
+            make_pass: Box::new(|env| Arc::new(Pass::new(env, behaviour))),
+        }
+    }
+
+    /// `position` is that of the controller in its operator.
+    pub(crate) fn admission(&self, position: usize) -> Vec<Hook> {
+        self.judges.hooks(&self.settings, position)
     }
 
     pub(crate) fn needs(&self) -> Needs {

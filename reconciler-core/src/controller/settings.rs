@@ -46,6 +46,7 @@ pub(crate) struct Settings {
     pub(super) finalizer: FinalizerName,
     pub(super) finalizer_override: Option<String>,
     pub(super) lazy_finalizer: bool,
+    pub(super) finalizer_at_admission: bool,
     pub(super) former_finalizers: &'static [&'static str],
     pub(super) status: StatusWrites,
     pub(super) class_annotation: Option<&'static str>,
@@ -133,6 +134,16 @@ impl Settings {
             self.finalizer_override.is_none() || self.finalizer != FinalizerName::None,
             "`.finalizer(..)` contradicts `no_finalizer`: remove one of them",
         )?;
+        if self.finalizer_at_admission {
+            require(
+                self.finalizer != FinalizerName::None && !self.lazy_finalizer,
+                "`.finalizer_at_admission()` contradicts `no_finalizer` and `lazy_finalizer`: remove one of them",
+            )?;
+            require(
+                self.scope.selects_all() && !self.scope.kind.is_built_in(),
+                "`.finalizer_at_admission()` is for a kind of your own, watched without `server_labels` and `server_fields`",
+            )?;
+        }
         let manager = self.field_manager();
         require(
             (1..=128).contains(&manager.len()) && !manager.contains(char::is_control),

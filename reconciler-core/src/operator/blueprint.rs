@@ -1,12 +1,17 @@
 //! An operator's settings once they are known to be valid: what its run, its checks and its manifests go by.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
+use serde_json::{Value, json};
 
-use super::{election::Rules, permissions::Permissions};
-use crate::controller::Needs;
+use super::{
+    election::Rules,
+    permissions::Permissions,
+    registration::{CONVERT_PATH, Registration, service_name},
+};
+use crate::{api::Kind, controller::Needs, versions::VersionSet};
 
 /// What the user has said about CRDs.
 #[derive(Clone, Default)]
@@ -16,11 +21,34 @@ pub(super) struct Crds {
     pub(super) wait: Option<Duration>,
 }
 
+/// What a CRD says of the operator that converts its objects.
+pub(super) struct Converter {
+    pub(super) client_config: Value,
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+impl Converter {
+    pub(super) fn of(webhooks: &Registration) -> Self {
+        Self { client_config: webhooks.client_config(CONVERT_PATH), annotations: webhooks.annotations() }
+    }
+
+    /// Nothing ever dials it.
+    pub(super) fn in_process() -> Self {
+        Self {
+            client_config: json!({"url": "https://in-process.invalid/convert"}),
+            annotations: BTreeMap::new(),
+        }
+    }
+}
+
 pub(super) struct Blueprint {
     pub(super) name: String,
     pub(super) controllers: Vec<Needs>,
     pub(super) election: Option<Rules>,
     pub(super) crds: Crds,
+    pub(super) versions: Vec<Arc<VersionSet>>,
+    pub(super) webhooks: Option<Registration>,
+    pub(super) converter: Option<Converter>,
     pub(super) metrics: Option<SocketAddr>,
     /// Where they are not served with the metrics.
     pub(super) probes: Option<SocketAddr>,
@@ -28,6 +56,16 @@ pub(super) struct Blueprint {
 }
 
 impl Blueprint {
+    pub(super) fn versions_of(&self, kind: &Kind) -> Option<&VersionSet> {
+        self.versions.iter().map(|set| &**set).find(|set| set.kind().is_same_as(kind))
+    }
+
+    /// Whether a webhook with this `clientConfig` is this operator, be it able to answer or not.
+    pub(super) fn is_called_at(&self, config: &Value) -> bool {
+        let url = self.converter.as_ref().and_then(|converter| converter.client_config.get("url"));
+        config["service"]["name"] == service_name(&self.name) || url == Some(&config["url"])
+    }
+
     pub(super) fn permissions(&self) -> Permissions {
         let mut permissions = Permissions::default();
         for needs in &self.controllers {
@@ -39,9 +77,16 @@ impl Blueprint {
         if self.crds.install {
             let derived = self.controllers.iter().filter(|needs| needs.crd.generate.is_some());
             let derived = derived.map(|needs| needs.primary.kind.to_string());
+            let derived = derived.chain(self.versions.iter().map(|set| set.kind().to_string()));
             for name in derived.chain(self.crds.supplied.iter().map(ResourceExt::name_any)) {
                 permissions.add_crd_installation(&name);
             }
+        }
+        for set in &self.versions {
+            permissions.add_versions(set, self.crds.install);
+        }
+        if let Some(webhooks) = &self.webhooks {
+            permissions.add_webhooks(webhooks, &self.versions, self.crds.install);
         }
         permissions
     }

@@ -1,21 +1,24 @@
 //! Finds what a cluster lacks for an operator, before a pass runs into it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, api::PostParams};
+use serde_json::Value;
 use tracing::{error, warn};
 
 use super::{
     blueprint::Blueprint,
+    conversions::unconverted,
     discovery::{DEADLINE, Served, served},
     permissions::{Permissions, Target},
 };
 use crate::{
-    api::{Kind, within},
+    api::{Endpoint, Kind, ObjectKey, code_of, within},
     controller::Needs,
     outcome::describe,
     source::is_absent,
@@ -34,12 +37,14 @@ pub struct Problem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ProblemKind {
-    /// A declared kind is not served: its CRD is missing, or lacks that version.
+    /// A declared kind is not served: its CRD is missing, or lacks that version. Or a webhook is not registered.
     NotInstalled,
     /// A reconciled kind has no status subresource, so no status can be stored.
     NoStatusSubresource,
     /// The operator's user may not do something that the operator needs.
     MissingPermission,
+    /// Objects are stored in a version that cannot be converted to the one that is reconciled.
+    NoConversion,
 }
 
 impl Problem {
@@ -86,8 +91,13 @@ impl fmt::Display for Problem {
 }
 
 pub(super) async fn problems(client: &Client, blueprint: &Blueprint) -> kube::Result<Vec<Problem>> {
-    Ok([kinds(client, &blueprint.controllers).await?, permissions(client, &blueprint.permissions()).await?]
-        .concat())
+    let found = [
+        kinds(client, &blueprint.controllers).await?,
+        conversions(client, blueprint).await?,
+        registrations(client, blueprint).await?,
+        permissions(client, &blueprint.permissions()).await?,
+    ];
+    Ok(found.concat())
 }
 
 /// None of the problems ends the run: what does work, such as deletion, must go on.
@@ -97,6 +107,10 @@ pub(super) async fn log_problems(client: &Client, blueprint: &Blueprint) {
         Err(error) => warn!(cause = describe(&error), "cannot check {about}"),
     };
     log("which kinds are served", kinds(client, &blueprint.controllers).await);
+    if !blueprint.versions.is_empty() {
+        log("the stored versions", conversions(client, blueprint).await);
+    }
+    log("the webhooks", registrations(client, blueprint).await);
     log("the permissions", permissions(client, &blueprint.permissions()).await);
 }
 
@@ -125,6 +139,48 @@ async fn kinds(client: &Client, controllers: &[Needs]) -> kube::Result<Vec<Probl
         }
     }
     Ok(problems)
+}
+
+async fn conversions(client: &Client, blueprint: &Blueprint) -> kube::Result<Vec<Problem>> {
+    let reconciled =
+        blueprint.controllers.iter().map(|needs| &needs.primary.kind).filter(|kind| !kind.is_built_in());
+    let kinds = reconciled.chain(blueprint.versions.iter().map(|set| set.kind()));
+    let mut problems = Vec::new();
+    for (name, kind) in BTreeMap::from_iter(kinds.map(|kind| (kind.to_string(), kind))) {
+        let crd = read_if_allowed(client, Kind::of::<CustomResourceDefinition>(), &name).await?;
+        let lines = crd.iter().flat_map(|crd| unconverted(blueprint, kind, crd));
+        problems.extend(lines.map(|line| Problem { kind: ProblemKind::NoConversion, line }));
+    }
+    Ok(problems)
+}
+
+async fn registrations(client: &Client, blueprint: &Blueprint) -> kube::Result<Vec<Problem>> {
+    let Some(webhooks) = &blueprint.webhooks else { return Ok(Vec::new()) };
+    let (name, mut problems) = (webhooks.configuration_name(), Vec::new());
+    let names = |configuration: &Value| {
+        Vec::from_iter(
+            configuration["webhooks"].as_array().into_iter().flatten().map(|it| it["name"].to_string()),
+        )
+    };
+    for (kind, ours) in webhooks.configurations() {
+        let Some(stored) = read_if_allowed(client, kind.clone(), &name).await? else { continue };
+        for webhook in names(&ours).into_iter().filter(|webhook| !names(&stored).contains(webhook)) {
+            let line = format!(
+                "the webhook {webhook} is not in the {} {name}: apply the generated manifests",
+                kind.name()
+            );
+            problems.push(Problem { kind: ProblemKind::NotInstalled, line });
+        }
+    }
+    Ok(problems)
+}
+
+/// `Null` if it does not exist. Not every operator may read these, and one that must is told so by [`permissions`].
+async fn read_if_allowed(client: &Client, kind: Kind, name: &str) -> kube::Result<Option<Value>> {
+    match Endpoint::plain(client.clone(), kind, "").get(&ObjectKey::cluster(name)).await {
+        Err(error) if code_of(&error) == Some(403) => Ok(None),
+        stored => Ok(Some(stored?.map_or(Value::Null, |object| object.to_value()))),
+    }
 }
 
 async fn permissions(client: &Client, permissions: &Permissions) -> kube::Result<Vec<Problem>> {

@@ -4,37 +4,56 @@ mod blueprint;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
+mod conversions;
 mod crds;
 mod discovery;
 mod election;
+#[cfg(feature = "testing")]
+mod hosted;
+#[cfg(any(feature = "metrics", feature = "webhooks"))]
+mod listen;
 mod manifests;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod migration;
 mod permissions;
+#[cfg_attr(not(feature = "webhooks"), allow(dead_code))]
+mod registration;
 mod run;
 mod signals;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, jiff::Timestamp,
 };
 use kube::Client;
 
-use self::blueprint::{Blueprint, Crds};
 #[cfg(feature = "cli")]
 pub use self::cli::Cli;
+#[cfg(feature = "testing")]
+pub(crate) use self::hosted::Hosted;
 #[cfg(feature = "metrics")]
 pub use self::metrics::{Metrics, Probes};
+#[cfg(feature = "webhooks")]
+pub use self::webhooks::Webhooks;
+use self::{
+    blueprint::{Blueprint, Converter, Crds},
+    registration::Registration,
+};
 pub use self::{
     checks::{Problem, ProblemKind},
     election::Election,
     manifests::{Manifests, offline_client},
 };
 use crate::{
+    admission::{self, Hook},
     api::Object,
     controller::{Controller, Plan},
     error::Error,
+    versions::{VersionSet, Versions},
 };
 
 /// Runs controllers together. They share one watch per kind and scope, and stop together.
@@ -63,6 +82,11 @@ pub struct Operator {
     metrics: Option<Metrics>,
     crds: Crds,
     startup_checks: bool,
+    versions: Vec<Arc<VersionSet>>,
+    #[cfg(feature = "webhooks")]
+    webhooks: Option<Webhooks>,
+    /// The embedded cluster calls its webhooks directly.
+    is_hosted: bool,
 }
 
 impl Operator {
@@ -82,6 +106,10 @@ impl Operator {
             metrics: None,
             crds: Crds::default(),
             startup_checks: true,
+            versions: Vec::new(),
+            #[cfg(feature = "webhooks")]
+            webhooks: None,
+            is_hosted: false,
         }
     }
 
@@ -113,6 +141,24 @@ impl Operator {
     #[cfg(feature = "metrics")]
     pub fn metrics(mut self, metrics: Metrics) -> Self {
         self.metrics = Some(metrics);
+        self
+    }
+
+    /// Gives a kind more versions than the one that is reconciled. Its CRD has them all, and the
+    /// [webhooks](Self::webhooks) convert between them.
+    pub fn versions<K>(mut self, versions: Versions<K>) -> Self {
+        self.versions.push(Arc::new(versions.set));
+        self
+    }
+
+    /// Has the API server run the kinds' [`Validate`](crate::Validate) and [`SetDefaults`](crate::SetDefaults) on each
+    /// write of a spec, and convert between their [versions](Self::versions). Every replica serves, leading or not.
+    ///
+    /// The manifests register the webhooks, and so does [`install_crds`](Self::install_crds). The operator is then
+    /// ready as soon as it has a certificate, since filling a cache may take conversion, and so a ready Pod.
+    #[cfg(feature = "webhooks")]
+    pub fn webhooks(mut self, webhooks: Webhooks) -> Self {
+        self.webhooks = Some(webhooks);
         self
     }
 
@@ -208,7 +254,12 @@ impl Operator {
             self.metrics.as_ref().map(|it| [it.address, it.probe_address]).unwrap_or_default();
         #[cfg(not(feature = "metrics"))]
         let [metrics, probes] = [None; 2];
+        self.check_versions().map_err(|problem| self.invalid(problem))?;
+        let webhooks = self.registration(namespace).map_err(|problem| self.invalid(problem))?;
         Ok(Blueprint {
+            versions: self.versions.clone(),
+            converter: self.is_hosted.then(Converter::in_process).or(webhooks.as_ref().map(Converter::of)),
+            webhooks,
             name: self.name.clone(),
             controllers: self.controllers.iter().map(Plan::needs).collect(),
             election: election.transpose().map_err(|problem| self.invalid(problem))?,
@@ -217,6 +268,43 @@ impl Operator {
             probes,
             shutdown_grace: self.shutdown_grace,
         })
+    }
+
+    fn check_versions(&self) -> Result<(), String> {
+        for (position, set) in self.versions.iter().enumerate() {
+            let kind = set.kind();
+            set.check()?;
+            if self.versions[..position].iter().any(|earlier| earlier.kind().is_same_as(kind)) {
+                return Err(format!("the versions of {kind} are given twice"));
+            }
+            let mut reconciled = self.controllers.iter().map(|plan| &plan.settings.scope.kind);
+            if let Some(other) =
+                reconciled.find(|it| it.is_same_as(kind) && it.resource.version != set.stored.name())
+            {
+                return Err(format!(
+                    "{kind} is reconciled in {}, so that is the version to store: name its type in `Versions::<..>`",
+                    other.resource.version
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg_attr(not(any(feature = "testing", feature = "webhooks")), allow(dead_code))]
+    fn hooks(&self) -> Vec<Hook> {
+        admission::merged(
+            self.controllers.iter().enumerate().flat_map(|(position, plan)| plan.admission(position)),
+        )
+    }
+
+    #[cfg_attr(not(feature = "webhooks"), allow(unused_variables))]
+    fn registration(&self, namespace: &str) -> Result<Option<Registration>, String> {
+        #[cfg(feature = "webhooks")]
+        if let Some(webhooks) = &self.webhooks {
+            let registration = webhooks.registration(&self.name, namespace, self.hooks())?;
+            return Ok(Some(registration).filter(|_| !self.is_hosted));
+        }
+        Ok(None)
     }
 
     fn invalid(&self, problem: String) -> Error {

@@ -3,12 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
 };
 
-use super::election::Rules;
+use super::{election::Rules, registration::Registration};
 use crate::{
     controller::{Access, Needs},
     source::Reach,
+    versions::VersionSet,
 };
 
 /// What one rule is about.
@@ -27,6 +29,10 @@ impl Target {
     fn new(namespace: Option<&str>, group: &str, resource: &str) -> Self {
         let namespace = namespace.map(Into::into);
         Self { namespace, group: group.into(), resource: resource.into(), subresource: None, name: None }
+    }
+
+    fn crds() -> Self {
+        Self::new(None, "apiextensions.k8s.io", "customresourcedefinitions")
     }
 
     /// One for each namespace of `access`.
@@ -116,10 +122,49 @@ impl Permissions {
     }
 
     pub(super) fn add_crd_installation(&mut self, name: &str) {
-        let crds = Target::new(None, "apiextensions.k8s.io", "customresourcedefinitions");
+        let crds = Target::crds();
         self.allow(crds.named(name), &["get", "update"]);
         // RBAC cannot narrow `create` to a name.
         self.allow(crds, &["create"]);
+    }
+
+    pub(super) fn add_versions(&mut self, set: &VersionSet, installs: bool) {
+        let (crd, resource) = (Target::crds().named(&set.kind().to_string()), &set.kind().resource);
+        self.allow(crd.clone(), &["get"]);
+        if set.migrates {
+            self.allow(Target::new(None, &resource.group, &resource.plural), &["get", "list", "patch"]);
+            self.allow(crd.subresource("status"), &["patch"]);
+        }
+        if installs && set.others.iter().any(|other| other.is_dropped) {
+            self.allow(crd, &["patch"]);
+        }
+    }
+
+    pub(super) fn add_webhooks(
+        &mut self,
+        webhooks: &Registration,
+        versions: &[Arc<VersionSet>],
+        installs: bool,
+    ) {
+        let has_own_authority = webhooks.files.is_none();
+        if has_own_authority {
+            let secrets = Target::new(Some(&webhooks.namespace), "", "secrets");
+            self.allow(secrets.named(&webhooks.authority_secret()), &["get", "patch"]);
+            self.allow(secrets, &["create"]);
+            for set in versions {
+                self.allow(Target::crds().named(&set.kind().to_string()), &["get", "patch"]);
+            }
+        }
+        // Also one that only an earlier release had: its bundle must stay current.
+        for (kind, configuration) in
+            webhooks.configurations().into_iter().filter(|_| has_own_authority || installs)
+        {
+            let all = Target::new(None, &kind.resource.group, &kind.resource.plural);
+            self.allow(all.named(&webhooks.configuration_name()), &["get", "patch"]);
+            if installs && configuration["webhooks"].get(0).is_some() {
+                self.allow(all, &["create"]);
+            }
+        }
     }
 
     /// Each target with its verbs, less what is allowed cluster-wide anyway.

@@ -7,7 +7,12 @@ use kube::Client;
 use tokio::{select, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Operator, blueprint::Blueprint, checks, crds, election::Candidate};
+#[cfg(feature = "webhooks")]
+use super::webhooks::{Observer, Serving, Webhooks};
+use super::{
+    Operator, blueprint::Blueprint, checks, conversions::await_conversion, crds, election::Candidate,
+    migration::Migration,
+};
 use crate::{
     admission::Defaults,
     clock::{Clock, Dice},
@@ -35,16 +40,18 @@ struct Run {
     controllers: Vec<(Assembled, Arc<dyn Meter>)>,
     /// The end of any of these ends the operator.
     tasks: JoinSet<Result<(), Error>>,
+    #[cfg(feature = "webhooks")]
+    webhooks: Option<Serving>,
 }
 
 pub(super) async fn run(operator: Operator, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (name, startup_checks) = (operator.name.clone(), operator.startup_checks);
     let mut stop = pin!(stop);
-    let run = Run::assemble(operator)?;
+    let mut run = Run::assemble(operator)?;
     select! {
         biased;
         () = &mut stop => return Ok(()),
-        prepared = crds::prepare(&run.client, &run.blueprint) => prepared.inspect_err(|error| say_why(&name, error))?,
+        prepared = Box::pin(run.prepare()) => prepared.inspect_err(|error| say_why(&name, error))?,
     }
     let mut checks = JoinSet::new();
     if startup_checks {
@@ -69,18 +76,22 @@ impl Run {
         let buckets = blueprint.election.as_ref().map_or(NonZeroU32::MIN, |rules| rules.buckets);
         let mut run = Self {
             blueprint,
-            client: operator.client,
+            client: operator.client.clone(),
             clock,
             dice,
             watches: Watches::default(),
             leadership: Leadership::new(buckets),
             controllers: Vec::new(),
             tasks: JoinSet::new(),
+            #[cfg(feature = "webhooks")]
+            webhooks: None,
         };
         #[cfg(feature = "metrics")]
-        if let Some(metrics) = operator.metrics {
-            return run.with_metrics(operator.controllers, metrics);
+        if operator.metrics.is_some() {
+            return run.with_metrics(operator);
         }
+        #[cfg(feature = "webhooks")]
+        run.serve_webhooks(operator.webhooks.as_ref(), || Arc::new(()))?;
         for plan in operator.controllers {
             run.add(plan, |_| Arc::new(()))?;
         }
@@ -88,20 +99,52 @@ impl Run {
     }
 
     #[cfg(feature = "metrics")]
-    fn with_metrics(mut self, plans: Vec<Plan>, mut metrics: super::Metrics) -> Result<Self, Error> {
+    fn with_metrics(mut self, operator: Operator) -> Result<Self, Error> {
         use super::metrics::{Instruments, serve};
+        let mut metrics = operator.metrics.unwrap_or_default();
         let lease_names =
             self.blueprint.election.iter().flat_map(super::election::Rules::lease_names).collect();
         let additions = std::mem::take(&mut metrics.additions);
         let mut instruments = Instruments::new(additions, self.leadership.clone(), lease_names);
         instruments.count(&mut self.client);
-        for mut plan in plans {
+        #[cfg(feature = "webhooks")]
+        {
+            self.serve_webhooks(operator.webhooks.as_ref(), || instruments.measure_webhooks())?;
+            instruments.webhooks_ready = self.webhooks.as_ref().map(|it| Box::new(it.readiness()) as _);
+        }
+        for mut plan in operator.controllers {
             instruments.count(&mut plan.settings.client);
             self.add(plan, |controller| instruments.measure(controller))?;
         }
         let serving = serve(metrics, instruments)?;
         self.tasks.spawn(async { match serving.await {} });
         Ok(self)
+    }
+
+    #[cfg(feature = "webhooks")]
+    fn serve_webhooks(
+        &mut self,
+        settings: Option<&Webhooks>,
+        observer: impl FnOnce() -> Arc<dyn Observer>,
+    ) -> Result<(), Error> {
+        if let Some((settings, registration)) = settings.zip(self.blueprint.webhooks.as_ref()) {
+            let (client, clock) = (self.client.clone(), self.clock);
+            self.webhooks =
+                Some(Serving::start(settings, registration, &self.blueprint, client, clock, observer())?);
+        }
+        Ok(())
+    }
+
+    /// All that comes before the first list.
+    async fn prepare(&mut self) -> Result<(), Error> {
+        #[cfg(feature = "webhooks")]
+        if let Some(webhooks) = &mut self.webhooks {
+            let crds = crds::prepare(&self.client, &self.blueprint);
+            let keeping = webhooks.prepare(crds, self.blueprint.crds.install).await?;
+            self.tasks.spawn(async { match keeping.await {} });
+            return Ok(());
+        }
+        crds::prepare(&self.client, &self.blueprint).await
     }
 
     fn add(&mut self, plan: Plan, measure: impl FnOnce(&Assembled) -> Arc<dyn Meter>) -> Result<(), Error> {
@@ -124,7 +167,14 @@ impl Run {
                     recorder.run(drained.cancelled()).await;
                 }
             });
-            self.tasks.spawn(drive(controller, self.leadership.clone(), meter, stopping.clone()));
+            let (blueprint, leadership) = (self.blueprint.clone(), self.leadership.clone());
+            self.tasks.spawn(drive(controller, blueprint, leadership, meter, stopping.clone()));
+        }
+        for set in self.blueprint.versions.iter().filter(|set| set.migrates).cloned() {
+            let migration =
+                Migration { client: self.client.clone(), set, owns_crd: self.blueprint.crds.install };
+            let migrating = migration.run(self.leadership.clone());
+            self.tasks.spawn(async { match migrating.await {} });
         }
 
         let result = select! {
@@ -138,11 +188,15 @@ impl Run {
             Err(error) => say_why(&self.blueprint.name, error),
         }
         stopping.cancel();
+        #[cfg(feature = "webhooks")]
+        let webhooks_drained = futures::future::OptionFuture::from(self.webhooks.map(Serving::drain));
         let resigned = leading.join_next().await.transpose().map_err(Error::Crashed);
         drained.cancel();
         if timeout(LAST_EVENTS, recorders.join_all()).await.is_err() {
             tracing::warn!("stopped before all events were recorded");
         }
+        #[cfg(feature = "webhooks")]
+        webhooks_drained.await;
         self.tasks.shutdown().await;
         result.and(resigned.map(drop))
     }
@@ -182,6 +236,7 @@ async fn can_work(controllers: &[Arc<Env>], watches: &Watches) {
 
 async fn drive(
     controller: Assembled,
+    operator: Arc<Blueprint>,
     leadership: Leadership,
     meter: Arc<dyn Meter>,
     stopping: CancellationToken,
@@ -190,6 +245,9 @@ async fn drive(
     let usable = env.primary.usable_unless_refused().await;
     usable.map_err(|problem| Error::KindUnavailable { controller: agent.clone(), problem })?;
     join_all(Vec::from_iter(env.sources().map(Source::tried))).await;
+    if let Some(set) = operator.versions_of(env.kind()) {
+        Box::pin(await_conversion(env, set)).await;
+    }
     tracing::info!(controller = agent, "the caches are filled; starting passes");
     let mut releaser = JoinSet::new();
     if !env.protections.all.is_empty() {

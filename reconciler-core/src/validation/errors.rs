@@ -48,7 +48,7 @@ impl FieldErrors {
         Self::collect(object, |errors| object.validate(old, errors))
     }
 
-    pub(super) fn collect(object: &impl Serialize, validate: impl FnOnce(&mut Self)) -> Self {
+    pub(crate) fn collect(object: &impl Serialize, validate: impl FnOnce(&mut Self)) -> Self {
         let mut found = Self { errors: Vec::new(), warnings: Vec::new(), prefix: String::new() };
         validate(&mut found);
         if !found.is_empty() {
@@ -151,6 +151,22 @@ impl FieldError {
         });
         let parts = [words, quote.as_deref().unwrap_or_default(), &self.detail];
         Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(": ")
+    }
+
+    /// The `reason` of its cause in a `Status`.
+    pub(crate) fn reason(&self) -> &'static str {
+        match self.fault {
+            Fault::Required => "FieldValueRequired",
+            Fault::Invalid => "FieldValueInvalid",
+            Fault::NotSupported => "FieldValueNotSupported",
+            Fault::Forbidden => "FieldValueForbidden",
+            Fault::Duplicate => "FieldValueDuplicate",
+        }
+    }
+
+    /// The same error, wherever in its lists the field stands.
+    pub(crate) fn unplaced(&self) -> Self {
+        Self { path: path::without_indexes(&self.path), ..self.clone() }
     }
 }
 

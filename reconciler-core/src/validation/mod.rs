@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+pub(crate) use self::errors::FieldError;
 pub use self::errors::FieldErrors;
 
 /// The rules that an object must meet beyond its schema. `#[reconciler(validate)]` switches them on.
@@ -90,7 +91,7 @@ impl<K: Clone + Serialize> Policy<K> {
     /// Runs the user's code, which may panic.
     pub(crate) fn errors(&self, object: &K, old: Option<&K>) -> FieldErrors {
         FieldErrors::collect(object, |errors| {
-            self.validate.into_iter().for_each(|it| it(object, old, errors))
+            self.validate.into_iter().for_each(|it| it(object, old, errors));
         })
     }
 }

@@ -24,6 +24,15 @@ pub(super) fn join(outer: &str, inner: &str) -> String {
     [outer, dot, inner].concat()
 }
 
+/// The same for every item of a list.
+pub(super) fn without_indexes(path: &str) -> String {
+    let unnumbered = |part| match str::trim_start_matches(part, |c: char| c.is_ascii_digit()) {
+        rest if rest.starts_with(']') => rest,
+        _ => part,
+    };
+    Vec::from_iter(path.split('[').map(unnumbered)).join("[")
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -41,5 +50,10 @@ mod tests {
             ["spec.ports[1]", "spec.ports[x]", "spec.ports[0", "spec..", "nothing"].map(at),
             [const { None }; 5]
         );
+    }
+
+    #[test]
+    fn only_numbers_are_indexes() {
+        assert_eq!(without_indexes("spec.a[12].b[1x].c[k]"), "spec.a[].b[1x].c[k]");
     }
 }

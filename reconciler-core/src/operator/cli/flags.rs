@@ -34,7 +34,15 @@ pub(super) struct Flags {
     /// Another address for /healthz and /readyz, such as :8081
     #[arg(long, value_name = "ADDRESS", global = true, value_parser = address)]
     health_probe_bind_address: Option<Address>,
-    /// Creates or updates the CRDs at the start
+    /// Where an operator that has webhooks serves them, such as :9443
+    #[cfg(feature = "webhooks")]
+    #[arg(long, value_name = "ADDRESS", global = true, value_parser = |text: &str| address(text)?.0.ok_or_else(|| String::from("write :PORT or HOST:PORT")))]
+    webhook_bind_address: Option<SocketAddr>,
+    /// Where the API server reaches the webhooks [default: through their Service]
+    #[cfg(feature = "webhooks")]
+    #[arg(long, value_name = "URL", global = true)]
+    webhook_url: Option<String>,
+    /// Creates or updates the CRDs at the start, and registers the webhooks
     #[arg(long, global = true)]
     install_crds: bool,
     /// How to write the log; RUST_LOG says how much [default: text]
@@ -94,6 +102,11 @@ impl Flags {
         if let Some(Address(address)) = self.health_probe_bind_address {
             operator.metrics.get_or_insert_default().probe_address = address;
         }
+        #[cfg(feature = "webhooks")]
+        if let Some(mut webhooks) = operator.webhooks.take() {
+            webhooks.address = self.webhook_bind_address.unwrap_or(webhooks.address);
+            operator.webhooks = Some(self.webhook_url.iter().fold(webhooks, crate::operator::Webhooks::url));
+        }
         operator.crds.install |= self.install_crds;
         operator
     }
@@ -111,6 +124,10 @@ impl Flags {
             ("leader-election-namespace", self.leader_election_namespace.clone()),
             ("metrics-bind-address", self.metrics_bind_address.map(address)),
             ("health-probe-bind-address", self.health_probe_bind_address.map(address)),
+            #[cfg(feature = "webhooks")]
+            ("webhook-bind-address", self.webhook_bind_address.map(|it| it.to_string())),
+            #[cfg(feature = "webhooks")]
+            ("webhook-url", self.webhook_url.clone()),
             (
                 "log-format",
                 self.log_format.and_then(|it| Some(it.to_possible_value()?.get_name().to_owned())),

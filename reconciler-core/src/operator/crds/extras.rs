@@ -21,7 +21,7 @@ pub(super) fn add(recipe: &CrdRecipe, version: &mut CustomResourceDefinitionVers
     Ok(())
 }
 
-fn add_columns(recipe: &CrdRecipe, version: &mut CustomResourceDefinitionVersion) {
+pub(super) fn add_columns(recipe: &CrdRecipe, version: &mut CustomResourceDefinitionVersion) {
     let Some(shown) = recipe.conditions else { return };
     let own = version.additional_printer_columns.get_or_insert_default();
     if !own.is_empty() && !recipe.default_columns {

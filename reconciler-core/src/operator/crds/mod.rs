@@ -3,6 +3,7 @@
 mod extras;
 mod install;
 mod merge;
+mod versions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,7 +27,8 @@ pub(super) async fn prepare(client: &Client, operator: &Blueprint) -> Result<(),
     if *installs {
         let invalid = |problem| Error::InvalidSetting { owner: operator.name.clone(), problem };
         for crd in &definitions(operator).map_err(invalid)? {
-            install(client, crd).await?;
+            let set = operator.versions.iter().find(|set| set.kind().to_string() == crd.name_any());
+            install(client, crd, set.map(|set| &**set)).await?;
         }
     }
     let Some(limit) = wait.or(installs.then_some(WAIT_AFTER_INSTALL)) else {
@@ -56,7 +58,9 @@ pub(super) fn definitions(operator: &Blueprint) -> Result<Vec<CustomResourceDefi
     for crd in controllers.iter().filter_map(|needs| needs.crd.generate).map(|crd| crd()) {
         let name = crd.name_any();
         let is_replaced = supplied.iter().any(|own| own.name_any() == name);
-        if !is_replaced && *derived.entry(name.clone()).or_insert_with(|| crd.clone()) != crd {
+        let has_versions = operator.versions.iter().any(|set| set.kind().to_string() == name);
+        if !is_replaced && !has_versions && *derived.entry(name.clone()).or_insert_with(|| crd.clone()) != crd
+        {
             return Err(format!(
                 "two controllers derive different CRDs named {name}: merge them with \
                  `kube::core::crd::merge_crds` and pass the result to `Operator::crd`"
@@ -64,12 +68,21 @@ pub(super) fn definitions(operator: &Blueprint) -> Result<Vec<CustomResourceDefi
         }
     }
     derived.extend(supplied.iter().map(|crd| (crd.name_any(), crd.clone())));
+    for set in &operator.versions {
+        let crd = derived.entry(set.kind().to_string()).or_insert_with(|| set.stored.crd.clone());
+        versions::add(crd, set, operator.converter.as_ref())?;
+    }
     for needs in controllers {
         let kind = &needs.primary.kind;
         let versions = derived.get_mut(&kind.to_string()).into_iter().flat_map(|crd| &mut crd.spec.versions);
-        for version in versions.filter(|version| version.name == kind.resource.version) {
-            extras::add(&needs.crd, version)
-                .map_err(|why| format!("the CRD {kind} cannot take `default_status`, since {why}"))?;
+        for version in versions {
+            if version.name == kind.resource.version {
+                extras::add(&needs.crd, version)
+                    .map_err(|why| format!("the CRD {kind} cannot take `default_status`, since {why}"))?;
+            } else if operator.versions_of(kind).is_some_and(|set| set.other(&version.name).is_some()) {
+                // `kubectl get` shows the newest version, whichever is stored.
+                extras::add_columns(&needs.crd, version);
+            }
         }
     }
     Ok(derived.into_values().collect())

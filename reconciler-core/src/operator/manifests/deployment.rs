@@ -6,7 +6,7 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Manifests, labels, metadata};
+use super::{Blueprint, Manifests, labels, metadata, webhooks};
 
 /// The `nonroot` user of the distroless images.
 const USER: i64 = 65532;
@@ -39,6 +39,7 @@ pub(super) fn deployment(manifests: &Manifests, operator: &Blueprint) -> Result<
         },
         "containers": [container(manifests, operator)?],
     });
+    operator.webhooks.iter().try_for_each(|registration| webhooks::add_to_pod(registration, &mut pod))?;
     if replicas > 1 {
         pod["topologySpreadConstraints"] = json!([{
             "maxSkew": 1,

@@ -2,6 +2,7 @@
 
 mod deployment;
 mod rbac;
+mod webhooks;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -111,6 +112,7 @@ impl Manifests {
         documents.push(Document::ServiceAccount(account));
         documents.extend(rbac::roles_and_bindings(self, operator)?);
         documents.push(Document::Deployment(Box::new(deployment)));
+        documents.extend(operator.webhooks.iter().flat_map(webhooks::service_and_configurations));
         to_yaml(&documents)
     }
 }
@@ -187,6 +189,7 @@ enum Document {
     Role(Role),
     RoleBinding(RoleBinding),
     Deployment(Box<Deployment>),
+    Json(serde_json::Value),
 }
 
 fn metadata(operator: &str, name: &str, namespace: Option<&str>) -> ObjectMeta {

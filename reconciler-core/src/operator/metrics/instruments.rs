@@ -38,6 +38,8 @@ pub(in crate::operator) struct Instruments {
     requests: Requests,
     additions: Additions,
     controllers: Vec<Measured>,
+    /// Decides readiness in place of the caches.
+    pub(in crate::operator) webhooks_ready: Option<Box<Check>>,
     leadership: Leadership,
     /// Those of the buckets; none without an election.
     lease_names: Vec<String>,
@@ -60,7 +62,16 @@ impl Instruments {
     ) -> Self {
         let mut registry = Registry::default();
         let (families, requests) = (Families::register(&mut registry), Requests::register(&mut registry));
-        Self { registry, families, requests, additions, controllers: Vec::new(), leadership, lease_names }
+        Self {
+            registry,
+            families,
+            requests,
+            additions,
+            controllers: Vec::new(),
+            webhooks_ready: None,
+            leadership,
+            lease_names,
+        }
     }
 
     /// Counts the requests that are sent through `client` from now on.
@@ -80,11 +91,20 @@ impl Instruments {
 
     /// What keeps the operator from being ready.
     pub(super) fn unready(&self) -> Vec<String> {
+        let ours = self.webhooks_ready.as_ref().map_or_else(|| self.unsynced(), |check| check().err());
+        ours.into_iter().chain(self.additions.checks.iter().filter_map(|check| check().err())).collect()
+    }
+
+    fn unsynced(&self) -> Option<String> {
         let mut kinds = Vec::from_iter(self.sources().flat_map(Source::unsynced));
         kinds.sort();
         kinds.dedup();
-        let ours = (!kinds.is_empty()).then(|| format!("not synced: {}; the log says why", kinds.join(", ")));
-        ours.into_iter().chain(self.additions.checks.iter().filter_map(|check| check().err())).collect()
+        (!kinds.is_empty()).then(|| format!("not synced: {}; the log says why", kinds.join(", ")))
+    }
+
+    #[cfg(feature = "webhooks")]
+    pub(in crate::operator) fn measure_webhooks(&mut self) -> Arc<dyn crate::operator::webhooks::Observer> {
+        Arc::new(super::webhooks::WebhookMeter::register(&mut self.registry))
     }
 
     pub(super) fn encode(&self) -> Result<String, fmt::Error> {

@@ -7,6 +7,8 @@ mod probes;
 mod process;
 mod requests;
 mod server;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use std::{fmt, net::SocketAddr};
 

@@ -4,8 +4,6 @@ use std::{
     collections::VecDeque,
     convert::Infallible,
     future::{pending, ready},
-    io,
-    net::SocketAddr,
     sync::Arc,
     time::Duration,
 };
@@ -19,14 +17,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use super::{
     Metrics,
     instruments::Instruments,
     probes::{Probes, plain},
 };
-use crate::error::Error;
+use crate::{error::Error, operator::listen::listen};
 
 /// A new connection beyond these closes the oldest, so that idle ones can neither shut out a probe nor
 /// use up the process's file descriptors.
@@ -44,7 +42,8 @@ pub(in crate::operator) fn serve(
     probes.connect(&instruments);
     let mut servers = Vec::new();
     for address in address.into_iter().chain(probe_address.filter(|other| Some(*other) != address)) {
-        let listener = bind(address).map_err(|source| Error::Metrics { address, source })?;
+        let listener =
+            listen(address, "metrics and probes").map_err(|source| Error::Metrics { address, source })?;
         servers.push(Server { listener, endpoints: Endpoints(probes.clone()) }.run());
     }
     Ok(async move {
@@ -52,14 +51,6 @@ pub(in crate::operator) fn serve(
         join_all(servers).await;
         pending().await
     })
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let listener = std::net::TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    let address = listener.local_addr()?;
-    info!(%address, "serving metrics and probes");
-    TcpListener::from_std(listener)
 }
 
 struct Server {

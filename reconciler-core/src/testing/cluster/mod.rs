@@ -9,6 +9,7 @@
 mod direct;
 mod kinds;
 mod merge;
+mod operators;
 mod protocol;
 mod rules;
 mod schema;

@@ -23,11 +23,13 @@ use self::{
     review::{DISCARD, listed, review},
     risk::Risk,
 };
+use super::versions::without_ended;
 use crate::{
     api::{code_of, within},
     error::Error,
     operator::discovery::{DEADLINE, Served, served},
     outcome::describe,
+    versions::VersionSet,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -40,10 +42,14 @@ enum Attempt {
 }
 
 /// Creates or updates `crd`. Replicas may do so at the same time, and a server that is away is waited for.
-pub(super) async fn install(client: &Client, crd: &CustomResourceDefinition) -> Result<(), Error> {
+pub(super) async fn install(
+    client: &Client,
+    crd: &CustomResourceDefinition,
+    set: Option<&VersionSet>,
+) -> Result<(), Error> {
     let (name, mut pause) = (crd.name_any(), FIRST_PAUSE);
     loop {
-        match create_or_update(client, crd).await {
+        match create_or_update(client, crd, set).await {
             Ok(Attempt::Installed) => return Ok(()),
             Ok(Attempt::WouldLoseData(problem)) => return Err(Error::CrdLosesData { name, problem }),
             Err(error) => match code_of(&error) {
@@ -71,11 +77,19 @@ pub(super) async fn wait_until_served(client: &Client, api_version: &str, plural
     }
 }
 
-async fn create_or_update(client: &Client, crd: &CustomResourceDefinition) -> kube::Result<Attempt> {
+async fn create_or_update(
+    client: &Client,
+    crd: &CustomResourceDefinition,
+    set: Option<&VersionSet>,
+) -> kube::Result<Attempt> {
     let api =
         Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<CustomResourceDefinition>(&()));
     let (name, params) = (crd.name_any(), PostParams::default());
-    let Some(installed) = within(DEADLINE, api.get_opt(&name)).await? else {
+    let installed = within(DEADLINE, api.get_opt(&name)).await?;
+    let versions = installed.as_ref().and_then(|it| it.data["spec"]["versions"].as_array());
+    let crd =
+        &without_ended(crd.clone(), set, |name| versions.into_iter().flatten().any(|it| it["name"] == name));
+    let Some(installed) = installed else {
         within(DEADLINE, api.create(&params, &convert(crd)?)).await?;
         info!(crd = name, "created the CRD");
         return Ok(Attempt::Installed);

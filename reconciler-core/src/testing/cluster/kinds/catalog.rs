@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{
     builtin::BUILTINS,
     crd::Definition,
-    kind::{CRDS, Kind, Origin, api_version, resource_name, split_api_version},
+    kind::{CRDS, Kind, api_version, resource_name, split_api_version},
+    webhooks::Webhooks,
 };
 use crate::testing::cluster::{
     protocol::{
@@ -25,23 +26,24 @@ pub(crate) struct Catalog {
     pub(crate) defined: BTreeMap<String, Definition>,
     /// Unregistered kinds of which an object has been stored, by resource.
     pub(crate) learned: BTreeMap<String, Arc<Kind>>,
+    pub(crate) webhooks: Webhooks,
 }
 
 impl Catalog {
     pub(crate) fn new(is_strict: bool) -> Self {
-        Self { is_strict, defined: BTreeMap::new(), learned: BTreeMap::new() }
+        Self { is_strict, defined: BTreeMap::new(), learned: BTreeMap::new(), webhooks: Webhooks::default() }
     }
 
     pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Result<Arc<Kind>> {
         let (resource, api_version) = (resource_name(group, plural), api_version(group, version));
         if let Some(definition) = self.defined.get(&resource) {
             let kind = definition.versions.iter().find(|it| it.api_version == api_version);
-            return match kind.ok_or_else(Refusal::no_such_path)? {
-                kind if kind.origin == Origin::Converted => {
-                    Err(Refusal::unimplemented("conversion webhooks"))
-                }
-                kind => Ok(Arc::clone(kind)),
-            };
+            let kind = kind.ok_or_else(Refusal::no_such_path)?;
+            kind.conversion
+                .iter()
+                .filter(|it| it.storage != api_version)
+                .try_for_each(|it| it.versions().map(drop))?;
+            return Ok(Arc::clone(kind));
         }
         let kind = match self.learned.get(&resource) {
             Some(kind) => Arc::clone(kind),
@@ -85,7 +87,7 @@ impl Catalog {
     pub(crate) fn learn(&mut self, kind: &Kind, object: &Value) {
         if kind.resource == CRDS {
             self.learned.remove(object.name());
-            self.defined.insert(object.name().to_owned(), Definition::of(object));
+            self.defined.insert(object.name().to_owned(), Definition::of(object, &self.webhooks));
         } else if kind.name.is_empty() {
             let (name, namespaced) = (object.text("kind").to_owned(), Some(!object.namespace().is_empty()));
             self.learned.insert(kind.resource.clone(), Arc::new(Kind { name, namespaced, ..kind.clone() }));

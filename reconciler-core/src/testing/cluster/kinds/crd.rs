@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::kind::{Kind, Origin, ScalePaths};
+use super::{
+    kind::{Kind, Origin, ScalePaths, api_version},
+    webhooks::{Conversion, Webhooks},
+};
 use crate::testing::cluster::{protocol::object::Object, schema::model::Schema};
 
 /// The versions that a CRD serves.
@@ -15,15 +18,19 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    pub(crate) fn of(crd: &Value) -> Self {
+    pub(crate) fn of(crd: &Value, webhooks: &Webhooks) -> Self {
         let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
         let path = |it: &Value, field| it.text(field).trim_start_matches('.').to_owned();
         let parse =
             |version: &Value| Arc::new(Schema::parse(&version["schema"]["openAPIV3Schema"]).enveloped());
         let storage = spec.items("versions").iter().find(|it| it["storage"] == true).unwrap_or(&Value::Null);
         let stored_as = parse(storage);
+        let conversion = (spec["conversion"]["strategy"] == "Webhook").then(|| Conversion {
+            webhooks: webhooks.clone(),
+            resource: crd.name().to_owned(),
+            storage: api_version(spec.text("group"), storage.text("name")),
+        });
         let describe = |version: &Value| {
-            let converted = spec["conversion"]["strategy"] == "Webhook" && version["storage"] != true;
             let scale =
                 version["subresources"].get("scale").filter(|it| it.is_object()).map(|it| ScalePaths {
                     wanted: path(it, "specReplicasPath"),
@@ -34,7 +41,8 @@ impl Definition {
                 name: names.text("kind").to_owned(),
                 namespaced: Some(spec["scope"] == "Namespaced"),
                 has_status: version["subresources"]["status"].is_object(),
-                origin: if converted { Origin::Converted } else { Origin::Registered },
+                origin: Origin::Registered,
+                conversion: conversion.clone(),
                 schema: if version["schema"] == storage["schema"] {
                     Arc::clone(&stored_as)
                 } else {

@@ -5,7 +5,10 @@ use std::{fmt::Display, sync::Arc};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::convert::{CORE_EVENTS, EVENTS};
+use super::{
+    convert::{CORE_EVENTS, EVENTS},
+    webhooks::Conversion,
+};
 use crate::testing::cluster::{
     protocol::{
         object::Object,
@@ -35,6 +38,8 @@ pub(crate) struct Kind {
     pub(crate) schema: Arc<Schema>,
     /// The schema of a CRD's storage version, which prunes and defaults whatever is read.
     pub(crate) stored_as: Option<Arc<Schema>>,
+    /// Set if the CRD has a conversion webhook.
+    pub(crate) conversion: Option<Conversion>,
     /// What a field selector may name, beside name and namespace.
     pub(crate) selectable: Vec<String>,
     pub(crate) scale: Option<ScalePaths>,
@@ -73,8 +78,6 @@ pub(crate) enum Origin {
     /// Built in, on a strict cluster.
     Typed,
     Registered,
-    /// Registered, but reading this version would take a conversion webhook.
-    Converted,
     Unregistered,
 }
 
@@ -93,6 +96,7 @@ impl Kind {
             origin: Origin::Unregistered,
             schema: Arc::clone(&SCHEMALESS),
             stored_as: None,
+            conversion: None,
             selectable: Vec::new(),
             scale: None,
         }

@@ -7,3 +7,4 @@ pub(super) mod crd;
 pub(super) mod discovery;
 pub(super) mod kind;
 pub(super) mod scale;
+pub(super) mod webhooks;

@@ -161,13 +161,26 @@ impl Managers {
         self.0.is_empty()
     }
 
+    pub(crate) fn versions_other_than(&self, api_version: &str) -> Vec<String> {
+        self.0.values().map(|claim| &claim.api_version).filter(|it| *it != api_version).cloned().collect()
+    }
+
+    /// `edit` gets the version of each such manager, and its `fieldsV1`.
+    pub(crate) fn edit_other_than(&mut self, api_version: &str, edit: impl Fn(&str, &mut Value)) {
+        for claim in self.0.values_mut().filter(|claim| claim.api_version != api_version) {
+            let mut notation = serde_json::json!(&*claim.fields);
+            edit(&claim.api_version, &mut notation);
+            claim.fields = Arc::new(Fields { is_member: false, ..Fields::parse(&notation) });
+        }
+    }
+
     /// Equal, times aside.
     pub(crate) fn same_ownership(&self, other: &Self) -> bool {
         self.ownership().eq(other.ownership())
     }
 
-    fn ownership(&self) -> impl Iterator<Item = (&Manager, &Arc<Fields>)> {
-        self.0.iter().map(|(manager, claim)| (manager, &claim.fields))
+    fn ownership(&self) -> impl Iterator<Item = (&Manager, &String, &Arc<Fields>)> {
+        self.0.iter().map(|(manager, claim)| (manager, &claim.api_version, &claim.fields))
     }
 
     /// Every field that has an owner.

@@ -54,6 +54,7 @@ impl Server {
             |old| old.value_as(kind),
         );
         let mut managers = old.as_ref().map(|old| old.managers.clone()).unwrap_or_default();
+        self.managers_as(kind, &mut managers)?;
         let writer = Writer { name: call.manager(), kind, part: target.part, now: self.now() };
         if old.is_some() && managers.is_empty() {
             managers.record_update(

@@ -21,7 +21,7 @@ impl Server {
         documents.iter().filter(|it| !it.is_null()).try_for_each(|it| self.install_one(it))
     }
 
-    fn install_one(&mut self, object: &Value) -> Result<()> {
+    pub(crate) fn install_one(&mut self, object: &Value) -> Result<()> {
         let (api_version, name) = (object.text("apiVersion"), object.text("kind"));
         let unknown =
             || Refusal::bad_request(format_args!("the kind {name:?} of {api_version:?} is not installed"));

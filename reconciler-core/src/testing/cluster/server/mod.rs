@@ -12,6 +12,7 @@ mod read;
 pub(super) mod reply;
 pub(super) mod state;
 mod watch;
+mod webhooks;
 mod write;
 
 use http::{Method, StatusCode};
@@ -46,6 +47,7 @@ impl Server {
         }
         self.authorize(user, &Access::needed_for(call, &path))?;
         let target = self.resolve(user, &path)?;
+        self.check_conversion(&target, call)?;
         let spans_namespaces = target.kind.namespaced == Some(true) && target.namespace.is_empty();
         let mut warnings = Vec::new();
         let reply = match (call.method, target.name, target.part) {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     reply::Reply,
     state::{Server, Target},
+    webhooks::{Phase, to_storage},
 };
 use crate::testing::cluster::{
     kinds::{
@@ -107,7 +108,12 @@ impl Server {
         let ignored = if target.part == Part::Status { "spec" } else { "status" };
         let is_foreign = old.is_some()
             && (value["apiVersion"] != target.kind.api_version || value["kind"] != target.kind.name);
-        if is_foreign || Shape::Declared(target.kind.enforced()).field(ignored).is_flawed(&value[ignored]) {
+        // So does one that cannot convert it for a manager of another version.
+        let is_unconverted = self.managers_as(&target.kind, &mut managers).is_err();
+        if is_foreign
+            || is_unconverted
+            || Shape::Declared(target.kind.enforced()).field(ignored).is_flawed(&value[ignored])
+        {
             return Draft { value, managers: Managers::default() };
         }
         // An object that has lost its managers is not tracked again until the next apply.
@@ -129,12 +135,13 @@ impl Server {
         draft: Draft,
         warnings: &mut Vec<String>,
     ) -> Result<Reply> {
-        let (Draft { mut value, managers }, kind, dry_run) = (draft, &target.kind, call.is_dry_run());
+        let (Draft { mut value, mut managers }, kind, dry_run) = (draft, &target.kind, call.is_dry_run());
         if call.method != Method::POST {
             self.authorize(target.user, &Access::to("create", kind, target.namespace, target.name))?;
         }
         self.check_room(target, value.name())?;
         self.forbid_escalation(target, &value, None)?;
+        self.admit(target, Phase::Mutating, &mut value, None, warnings)?;
         let meta = value.meta_mut();
         for field in ["uid", "creationTimestamp", "selfLink"] {
             meta.unset(field);
@@ -152,6 +159,8 @@ impl Server {
         self.identify(&mut value);
         self.prepare(kind, &mut value, None)?;
         validate(kind, Part::Main, &value, None, warnings)?;
+        self.admit(target, Phase::Validating, &mut value, None, warnings)?;
+        to_storage(kind, &mut value, &mut managers)?;
         if call.method == Method::POST
             && version_of(&value).is_ok_and(|version| version.is_some())
             && !dry_run
@@ -195,11 +204,12 @@ impl Server {
         target: &Target,
         call: &Call,
         old: &Arc<Stored>,
-        draft: Draft,
+        mut draft: Draft,
         warnings: &mut Vec<String>,
     ) -> Result<Reply> {
         let (kind, dry_run) = (&target.kind, call.is_dry_run());
         let before = old.read_as(kind);
+        self.admit(target, Phase::Mutating, &mut draft.value, Some(&before), warnings)?;
         check_version(target, &before, &draft.value)?;
         let mut value = match target.part {
             Part::Main | Part::Scale => next_main(kind, &before, draft.value),
@@ -211,9 +221,15 @@ impl Server {
             value.bump_generation();
         }
         validate(kind, target.part, &value, Some(&before), warnings)?;
+        self.admit(target, Phase::Validating, &mut value, Some(&before), warnings)?;
 
-        let is_same = value == *before && draft.managers.same_ownership(&old.managers);
-        convert(kind.collection(), &mut value, old.value.text("apiVersion"));
+        let mut is_same = value == *before;
+        to_storage(kind, &mut value, &mut draft.managers)?;
+        if kind.conversion.is_none() {
+            convert(kind.collection(), &mut value, old.value.text("apiVersion"));
+        }
+        is_same &=
+            value["apiVersion"] == old.value["apiVersion"] && draft.managers.same_ownership(&old.managers);
         let new = Stored::written(kind, old.key.clone(), value, draft.managers);
         let shown = if self.is_released(&new) {
             // Nothing of this write is stored: watchers see the old object go.

@@ -96,6 +96,20 @@ impl Stored {
     /// A copy in the version of `kind`.
     pub(crate) fn value_as(&self, kind: &Kind) -> Value {
         let mut value = self.value.clone();
+        if let Some(conversion) = &kind.conversion {
+            if let Some(schema) =
+                kind.stored_as.as_ref().filter(|_| value["apiVersion"] == conversion.storage)
+            {
+                schema.conform(&mut value, At::Root, Nulls::Prune, &mut Vec::new());
+            }
+            // A request has failed by now if this does. A watch that is open goes on while the webhook is down.
+            let converted =
+                conversion.versions().ok().and_then(|it| it.convert(value.clone(), &kind.api_version).ok());
+            value = converted.unwrap_or(value);
+            value.set("apiVersion", kind.api_version.as_str());
+            kind.schema.prune(&mut value);
+            return value;
+        }
         convert(self.key.resource(), &mut value, &kind.api_version);
         if let Some(schema) = self.to_conform_to(kind) {
             schema.conform(&mut value, At::Root, Nulls::Prune, &mut Vec::new());

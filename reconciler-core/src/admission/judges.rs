@@ -1,0 +1,101 @@
+//! What each kind of hook says to an object.
+
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::{
+    defaults::set_defaults,
+    verdict::{Decision, Verdict},
+};
+use crate::{
+    api::{Object, RawObject},
+    claim::Claim,
+    failures::caught,
+    outcome::Failure,
+    validation::{FieldError, FieldErrors, Policy},
+};
+
+/// Takes the object of a write, and the stored one if that is an update. Never panics.
+pub(crate) type Judge = Arc<dyn Fn(&Value, Option<&Value>) -> Verdict + Send + Sync>;
+
+fn judge(
+    decide: impl Fn(&Value, Option<&Value>) -> Result<Verdict, Failure> + Send + Sync + 'static,
+) -> Judge {
+    Arc::new(move |new, old| caught(|| decide(new, old)).unwrap_or_else(|why| Decision::Fail(why).into()))
+}
+
+/// For defaults, and for validation.
+pub(crate) fn policy_judges<K: Object>(policy: Policy<K>) -> [Option<Judge>; 2] {
+    let defaults = move |object: &Value, _: Option<&Value>| {
+        let mut defaulted = object.clone();
+        set_defaults(policy, &mut defaulted)?;
+        Ok(if defaulted == *object { Decision::Allow } else { Decision::Change(defaulted) }.into())
+    };
+    let validation = move |object: &Value, old: Option<&Value>| Ok(validate(policy, object, old));
+    [policy.set_defaults.map(|_| judge(defaults)), policy.validate.map(|_| judge(validation))]
+}
+
+fn validate<K: Object>(policy: Policy<K>, object: &Value, old: Option<&Value>) -> Verdict {
+    let typed = |json| match serde_path_to_error::deserialize::<_, K>(json) {
+        Ok(object) => Ok(policy.defaulted(Cow::Owned(object)).into_owned()),
+        Err(misfit) => Err(FieldErrors::collect(&(), |errors| {
+            errors.invalid(misfit.path(), format_args!("the operator cannot read it: {}", misfit.inner()));
+        })),
+    };
+    let (old, known) = match old.map(typed) {
+        // What an update that changes nothing would be told.
+        Some(Ok(old)) => {
+            let known = caught(|| Ok(policy.errors(&old, Some(&old)).errors));
+            (Some(old), known.unwrap_or_default())
+        }
+        Some(Err(misfit)) => (None, misfit.errors),
+        None => (None, Vec::new()),
+    };
+    let mut found = typed(object).map_or_else(|misfit| misfit, |object| policy.errors(&object, old.as_ref()));
+    let mut warnings = std::mem::take(&mut found.warnings);
+    let excused = excuse(&mut found.errors, known);
+    warnings.extend(excused.iter().map(|error| format!("stored before, and still invalid: {error}")));
+    Verdict { decision: if found.is_empty() { Decision::Allow } else { Decision::Refuse(found) }, warnings }
+}
+
+/// Takes out each error that the stored object has with the same value. An item may have moved within its list.
+fn excuse(errors: &mut Vec<FieldError>, mut known: Vec<FieldError>) -> Vec<FieldError> {
+    let mut excused = Vec::new();
+    for identity in [FieldError::clone, FieldError::unplaced] {
+        let mut unused = HashMap::<_, Vec<_>>::new();
+        known.into_iter().for_each(|error| unused.entry(identity(&error)).or_default().push(error));
+        excused.extend(
+            errors.extract_if(.., |error| unused.get_mut(&identity(error)).and_then(Vec::pop).is_some()),
+        );
+        known = unused.into_values().flatten().collect();
+    }
+    excused
+}
+
+/// Adds the finalizer to a new object that `is_ours`. In any doubt it leaves that to the first pass.
+pub(crate) fn finalizer_judge(
+    claim: Claim,
+    is_ours: impl Fn(&RawObject) -> bool + Send + Sync + 'static,
+) -> Judge {
+    let claimed = move |object: &Value| {
+        let mut sketch = object.clone();
+        let metadata = sketch.get_mut("metadata")?.as_object_mut()?;
+        metadata.insert("resourceVersion".into(), "0".into());
+        // A name that the server has yet to generate.
+        metadata.entry("name").or_insert("".into());
+        let sketch = RawObject::parse(sketch.to_string())
+            .ok()
+            .filter(|it| claim.is_of_our_class(it) && is_ours(it))?;
+        let (patch, mut object) = (claim.prepare(&sketch)?.to_json(), object.clone());
+        object["metadata"]["finalizers"] = patch["metadata"]["finalizers"].clone();
+        for (key, value) in patch["metadata"]["annotations"].as_object().into_iter().flatten() {
+            object["metadata"]["annotations"][key] = value.clone();
+        }
+        Some(object)
+    };
+    // A filter that panics is reported by the pass.
+    judge(move |object, _| {
+        Ok(caught(|| Ok(claimed(object))).ok().flatten().map_or(Decision::Allow, Decision::Change).into())
+    })
+}

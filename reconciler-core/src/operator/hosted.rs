@@ -1,0 +1,33 @@
+//! An operator whose webhooks the embedded cluster calls directly.
+
+use std::sync::Arc;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use super::{Operator, crds};
+use crate::{admission::Hook, error::Error, versions::VersionSet};
+
+/// What a cluster needs of an operator.
+#[derive(Clone)]
+pub(crate) struct Hosted {
+    pub(crate) name: String,
+    pub(crate) hooks: Vec<Hook>,
+    pub(crate) versions: Vec<Arc<VersionSet>>,
+    pub(crate) crds: Vec<CustomResourceDefinition>,
+    pub(crate) installs_crds: bool,
+}
+
+impl Operator {
+    /// From now on it opens no port for webhooks, and keeps no certificate.
+    pub(crate) fn host(&mut self) -> Result<Hosted, Error> {
+        self.is_hosted = true;
+        let blueprint = self.blueprint(self.client.default_namespace())?;
+        Ok(Hosted {
+            name: self.name.clone(),
+            hooks: self.hooks(),
+            crds: crds::definitions(&blueprint).map_err(|problem| self.invalid(problem))?,
+            versions: blueprint.versions,
+            installs_crds: self.crds.install,
+        })
+    }
+}

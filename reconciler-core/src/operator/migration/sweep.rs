@@ -1,0 +1,133 @@
+//! Has each object of a kind stored anew.
+
+use futures::{StreamExt, stream};
+use kube::{
+    Api,
+    api::{DynamicObject, ListParams},
+    core::ObjectMeta,
+};
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::plan::Installed;
+use crate::{
+    api::{DEADLINE, Endpoint, ObjectKey, Part, code_of, within},
+    outcome::describe,
+    versions::VersionSet,
+};
+
+const PAGE: u32 = 500;
+/// Few, since passes share the API server.
+const AT_ONCE: usize = 4;
+const MAX_ATTEMPTS: usize = 5;
+
+pub(super) struct Sweep<'a> {
+    pub(super) objects: Endpoint,
+    pub(super) set: &'a VersionSet,
+    pub(super) installed: &'a Installed,
+}
+
+enum Write {
+    /// An apply of nothing. Should conversion fail meanwhile, that is refused, whereas any other patch would go through
+    /// and erase the object's `managedFields`.
+    Apply {
+        uid: Option<String>,
+    },
+    /// For an object without `managedFields`, to which an apply would add an owner of everything.
+    Patch,
+    MendManagers,
+}
+
+impl Sweep<'_> {
+    /// An object that fails holds up no other. The error names the first.
+    pub(super) async fn run(&self) -> Result<(), String> {
+        let kind = self.set.kind();
+        let writes =
+            self.writes().await.map_err(|error| format!("cannot list {kind}: {}", describe(&error)))?;
+        if !writes.is_empty() {
+            info!(%kind, objects = writes.len(), version = self.installed.storage, "migrating");
+        }
+        let written = stream::iter(writes).map(|(key, write)| async move {
+            self.write(&key, &write).await.err().map(|error| format!("{key}: {}", describe(&error)))
+        });
+        let count = async |(count, first): (usize, Option<String>), failure: Option<String>| {
+            (count + usize::from(failure.is_some()), first.or(failure))
+        };
+        match written.buffer_unordered(AT_ONCE).fold((0, None), count).await {
+            (count, Some(first)) => Err(format!("{count} of the {kind} cannot be written, such as {first}")),
+            (_, None) => Ok(()),
+        }
+    }
+
+    /// The whole list comes first, since its pages expire within minutes.
+    async fn writes(&self) -> kube::Result<Vec<(ObjectKey, Write)>> {
+        let api = Api::<DynamicObject>::all_with(self.objects.client.clone(), &self.set.kind().resource);
+        let (mut params, mut writes) = (ListParams::default().limit(PAGE), Vec::new());
+        loop {
+            let page = within(DEADLINE, api.list_metadata(&params)).await?;
+            for metadata in page.items.into_iter().map(|object| object.metadata) {
+                let write = match &metadata.managed_fields {
+                    _ if self.mended(&metadata).is_some() => Write::MendManagers,
+                    _ if !self.installed.is_mixed() => continue,
+                    Some(entries) if !entries.is_empty() => Write::Apply { uid: metadata.uid },
+                    _ => Write::Patch,
+                };
+                writes.push((
+                    ObjectKey::new(metadata.namespace.as_deref(), &metadata.name.unwrap_or_default()),
+                    write,
+                ));
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(writes);
+            }
+        }
+    }
+
+    fn mended(&self, metadata: &ObjectMeta) -> Option<Vec<Value>> {
+        let entries = Vec::from_iter(metadata.managed_fields.iter().flatten().map(|entry| json!(entry)));
+        self.set.without_ended(&entries, |api_version| self.installed.has_ended(self.set, api_version))
+    }
+
+    async fn write(&self, key: &ObjectKey, write: &Write) -> kube::Result<()> {
+        let resource = &self.set.kind().resource;
+        let written = match write {
+            // The UID keeps it from making an object anew that has gone.
+            Write::Apply { uid } => {
+                let nothing = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": key.name(), "uid": uid}});
+                self.objects.apply(key, &nothing, false).await.map(drop)
+            }
+            Write::Patch => self.objects.merge(key, Part::Object, &json!({})).await.map(drop),
+            Write::MendManagers => self.mend_managers(key).await,
+        };
+        match written {
+            Err(error)
+                if matches!(code_of(&error), Some(400..500)) && self.objects.get(key).await?.is_some() =>
+            {
+                Err(error)
+            }
+            Err(error) if !matches!(code_of(&error), Some(400..500)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn mend_managers(&self, key: &ObjectKey) -> kube::Result<()> {
+        let (client, resource) = (self.objects.client.clone(), &self.set.kind().resource);
+        let api: Api<DynamicObject> = match key.namespace() {
+            Some(namespace) => Api::namespaced_with(client, namespace, resource),
+            None => Api::all_with(client, resource),
+        };
+        let mut attempts = 1;
+        loop {
+            let metadata = within(DEADLINE, api.get_metadata(key.name())).await?.metadata;
+            // Then somebody has written it since the list, which has stored it anew too.
+            let Some(entries) = self.mended(&metadata) else { return Ok(()) };
+            let patch =
+                json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": entries}});
+            match self.objects.merge(key, Part::Object, &patch).await {
+                Err(error) if code_of(&error) == Some(409) && attempts < MAX_ATTEMPTS => attempts += 1,
+                written => return written.map(drop),
+            }
+        }
+    }
+}

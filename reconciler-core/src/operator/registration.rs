@@ -1,0 +1,127 @@
+//! How the API server reaches an operator's webhooks, and the objects that tell it so.
+//!
+//! They are JSON, because their fields differ between the Kubernetes versions that an application can pick. All names
+//! here are stored.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+
+use k8s_openapi::{
+    api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    admission::{Hook, Role},
+    api::Kind,
+    source::Namespaces,
+};
+
+pub(super) const CONVERT_PATH: &str = "/convert";
+
+/// Anything but metadata and status has changed. So finalizers are added and removed while the webhook is down.
+const CONTENT_CHANGED: &str = "oldObject == null || \
+    object.exists(k, !(k in ['metadata', 'status']) && (!(k in oldObject) || object[k] != oldObject[k])) || \
+    oldObject.exists(k, !(k in ['metadata', 'status']) && !(k in object))";
+
+const RULE_SECONDS: u8 = 10;
+/// A create waits this long for a webhook that hangs, and then goes on without.
+const FINALIZER_SECONDS: u8 = 2;
+
+#[derive(Clone)]
+pub(super) struct Registration {
+    pub(super) operator: String,
+    pub(super) namespace: String,
+    pub(super) hooks: Vec<Hook>,
+    /// What the process binds.
+    pub(super) address: SocketAddr,
+    /// Without a final slash. `None` stands for the Service.
+    pub(super) url: Option<String>,
+    /// Where somebody else puts the certificate. `None` if the operator has its own CA.
+    pub(super) files: Option<PathBuf>,
+}
+
+/// The name of the Service, and of what goes with it.
+pub(super) fn service_name(operator: &str) -> String {
+    format!("{operator}-webhook")
+}
+
+impl Registration {
+    pub(super) fn service_name(&self) -> String {
+        service_name(&self.operator)
+    }
+
+    pub(super) fn authority_secret(&self) -> String {
+        format!("{}-ca", self.service_name())
+    }
+
+    /// Installations in two namespaces must not overwrite each other's.
+    pub(super) fn configuration_name(&self) -> String {
+        format!("{}.{}", self.operator, self.namespace)
+    }
+
+    /// It never has a `caBundle`, so that applying it again leaves the current one alone.
+    pub(super) fn client_config(&self, path: &str) -> Value {
+        match &self.url {
+            Some(url) => json!({"url": format!("{url}{path}")}),
+            None => {
+                json!({"service": {"name": self.service_name(), "namespace": self.namespace, "path": path, "port": 443}})
+            }
+        }
+    }
+
+    /// For each object that needs a `caBundle`.
+    pub(super) fn annotations(&self) -> BTreeMap<String, String> {
+        let certificate = format!("{}/{}", self.namespace, self.service_name());
+        self.files.iter().map(|_| ("cert-manager.io/inject-ca-from".into(), certificate.clone())).collect()
+    }
+
+    /// The mutating and the validating one. Either may have no webhook.
+    pub(super) fn configurations(&self) -> [(Kind, Value); 2] {
+        let kinds = [
+            (Kind::of::<MutatingWebhookConfiguration>(), false),
+            (Kind::of::<ValidatingWebhookConfiguration>(), true),
+        ];
+        kinds.map(|(kind, validates)| {
+            let hooks = self.hooks.iter().filter(|hook| (hook.role == Role::Validation) == validates);
+            let mut configuration = json!({
+                "apiVersion": kind.resource.api_version,
+                "kind": kind.name(),
+                "metadata": {"name": self.configuration_name()},
+                "webhooks": Value::from_iter(hooks.map(|hook| self.webhook(hook))),
+            });
+            for (key, value) in self.annotations() {
+                configuration["metadata"]["annotations"][key] = value.into();
+            }
+            (kind, configuration)
+        })
+    }
+
+    fn webhook(&self, hook: &Hook) -> Value {
+        let resource = &hook.kind.resource;
+        let mut webhook = json!({
+            "name": hook.name(),
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": self.client_config(&hook.path()),
+            "rules": [{"apiGroups": [resource.group], "apiVersions": [resource.version], "resources": [resource.plural], "operations": ["CREATE"]}],
+            // Writes in other versions are converted first.
+            "matchPolicy": "Equivalent",
+            "sideEffects": "None",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": FINALIZER_SECONDS,
+        });
+        if !matches!(hook.role, Role::Finalizer(_)) {
+            webhook["rules"][0]["operations"] = json!(["CREATE", "UPDATE"]);
+            webhook["matchConditions"] = json!([{"name": "content-changed", "expression": CONTENT_CHANGED}]);
+            webhook["failurePolicy"] = "Fail".into();
+            webhook["timeoutSeconds"] = RULE_SECONDS.into();
+        }
+        if let Namespaces::Only(names) = &hook.namespaces {
+            let named = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": names});
+            webhook["namespaceSelector"] = json!({"matchExpressions": [named]});
+        } else if let Some(labels) = &hook.namespace_labels {
+            webhook["namespaceSelector"] = json!(LabelSelector::from(labels.clone()));
+        }
+        webhook
+    }
+}

@@ -1,0 +1,239 @@
+//! Keeps a replica's certificate valid, and the API server's trust in it. Every replica does so, with no leader.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::Client;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tracing::{error, info, warn};
+
+use super::{
+    authority::{Authorities, Authority, LEAF_RENEWED, Pace, Seconds},
+    bundles::{Target, Write},
+    settings::host,
+    tls::Tls,
+};
+use crate::{
+    api::{Endpoint, Kind, ObjectKey, Part, code_of},
+    backoff::Backoff,
+    clock::Clock,
+    operator::registration::Registration,
+    outcome::describe,
+};
+
+/// The Secret's key for the state. `ca.crt` beside it is for people.
+const STATE: &str = "authorities.json";
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Keeper {
+    pub(super) client: Client,
+    pub(super) registration: Registration,
+    pub(super) targets: Arc<[Target]>,
+    pub(super) tls: Tls,
+    pub(super) pace: Pace,
+    pub(super) clock: Clock,
+    /// The webhooks are to be registered, and are not yet.
+    pub(super) registers: bool,
+    /// As last read.
+    pub(super) authorities: Option<Authorities>,
+    /// Who signed the certificate that is shown, and when.
+    pub(super) issued: Option<(Authority, Seconds)>,
+}
+
+enum Setback {
+    /// Another replica was faster.
+    LostRace,
+    Passing(String),
+    /// Only a person can mend it.
+    Lasting(String),
+}
+
+impl Setback {
+    fn of(step: &str, error: &kube::Error) -> Self {
+        let problem = format!("cannot {step}: {}", describe(error));
+        match code_of(error) {
+            Some(409) => Self::LostRace,
+            None | Some(429 | 500..) => Self::Passing(problem),
+            Some(_) => Self::Lasting(problem),
+        }
+    }
+}
+
+impl From<rcgen::Error> for Setback {
+    fn from(error: rcgen::Error) -> Self {
+        // The PEM parser's own words may quote the key.
+        let error = if matches!(error, rcgen::Error::PemError(_)) {
+            rcgen::Error::CouldNotParseKeyPair
+        } else {
+            error
+        };
+        Self::Lasting(format!("cannot make a certificate: {error}"))
+    }
+}
+
+impl Keeper {
+    /// Returns once the server has a certificate. An API server that is away is waited for.
+    pub(super) async fn secure(&mut self) -> Result<(), String> {
+        let mut failures = 0;
+        loop {
+            match self.renew(None).await {
+                _ if self.tls.has_certificate() => return Ok(()),
+                Err(Setback::Lasting(problem)) => return Err(problem),
+                result => self.rest(result, &mut failures).await,
+            }
+        }
+    }
+
+    /// One attempt, and more only after a lost race. What fails is left to [`run`](Self::run).
+    pub(super) async fn publish(&mut self) {
+        for _ in 0..5 {
+            if !matches!(self.round().await, Err(Setback::LostRace)) {
+                return;
+            }
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Infallible {
+        let mut failures = 0;
+        loop {
+            let result = self.round().await;
+            self.rest(result, &mut failures).await;
+        }
+    }
+
+    async fn rest(&self, result: Result<(), Setback>, failures: &mut u32) {
+        let retry = Backoff { first: FIRST_RETRY, longest: self.pace.poll() }.after(*failures);
+        *failures = if result.is_ok() { 0 } else { failures.saturating_add(1) };
+        match &result {
+            Ok(()) | Err(Setback::LostRace) => {}
+            Err(Setback::Passing(cause)) => {
+                warn!(cause, "cannot keep the webhooks' certificates current just now");
+            }
+            Err(Setback::Lasting(cause)) => error!(cause, "cannot keep the webhooks' certificates current"),
+        }
+        sleep(if matches!(result, Ok(()) | Err(Setback::Lasting(_))) { self.pace.poll() } else { retry })
+            .await;
+    }
+
+    /// The bundles are read before the Secret, and written under their version. So a replica that has been held up
+    /// cannot put an older bundle back.
+    async fn round(&mut self) -> Result<(), Setback> {
+        let is_ours = self.registration.files.is_none();
+        let (targets, mut seen, mut result) = (self.targets.clone(), Vec::new(), Ok(()));
+        for target in targets.iter().filter(|_| is_ours || self.registers) {
+            match self.endpoint(target.kind.clone()).get(&target.key).await {
+                Ok(stored) => seen.push((target, stored.map(|it| it.to_value()))),
+                Err(error) => {
+                    result = Err(Setback::of(&format!("read {} {}", target.kind.name(), target.key), &error));
+                }
+            }
+        }
+        self.renew(result.is_ok().then_some(&seen)).await?;
+        let bundle = self.authorities.as_ref().map(Authorities::bundle);
+        for (target, stored) in &seen {
+            let endpoint = self.endpoint(target.kind.clone());
+            let written = match target.write(stored.as_ref(), bundle.as_deref(), self.registers) {
+                Some(Write::Create(object)) => endpoint.create(&target.key, &object).await,
+                Some(Write::Patch(patch)) => endpoint.merge(&target.key, Part::Object, &patch).await,
+                None => continue,
+            };
+            match written {
+                Ok(_) => {
+                    info!(kind = target.kind.name(), name = %target.key, "brought the webhooks' registration up to date");
+                }
+                Err(error) => {
+                    result =
+                        Err(Setback::of(&format!("write {} {}", target.kind.name(), target.key), &error));
+                }
+            }
+        }
+        self.registers &= result.is_err();
+        result
+    }
+
+    /// `seen` is all targets, if they could be read.
+    async fn renew(&mut self, seen: Option<&[(&Target, Option<Value>)]>) -> Result<(), Setback> {
+        if let Some(folder) = &self.registration.files {
+            return self.tls.show_files(folder).await.map_err(Setback::Lasting);
+        }
+        let now = self.clock.now().as_second().unsigned_abs();
+        let refreshed = self.refresh(now, seen).await;
+        // Also while the Secret cannot be read.
+        if let Some(Authorities { signing, .. }) = &self.authorities
+            && !self
+                .issued
+                .as_ref()
+                .is_some_and(|(by, at)| by.is_same_as(signing) && now.abs_diff(*at) < LEAF_RENEWED)
+        {
+            let [certificate, key] = signing.issue(&host(&self.registration), now)?;
+            self.tls.show(certificate.as_bytes(), key.as_bytes()).map_err(Setback::Lasting)?;
+            self.issued = Some((signing.clone(), now));
+        }
+        refreshed
+    }
+
+    /// Reads the Secret, and takes the step that is due.
+    async fn refresh(
+        &mut self,
+        now: Seconds,
+        seen: Option<&[(&Target, Option<Value>)]>,
+    ) -> Result<(), Setback> {
+        let key = ObjectKey::new(Some(&self.registration.namespace), &self.registration.authority_secret());
+        let secrets = self.endpoint(Kind::of::<Secret>());
+        let secret = secrets
+            .get(&key)
+            .await
+            .map_err(|error| Setback::of(&format!("read the Secret {key}"), &error))?;
+        let stored = secret.as_ref().map_or(Ok(None), |secret| parse(&secret.to_value())).map_err(|()| {
+            Setback::Lasting(format!(
+                "the Secret {key} holds something else than this operator's CA: delete it to get a new one"
+            ))
+        })?;
+        let next = match stored {
+            None => Authorities::first(self.authorities.as_ref(), now, self.pace)?,
+            Some(stored) => {
+                let (stored, has_it) = (self.authorities.insert(stored), |bundle: String| {
+                    seen.map(|all| {
+                        all.iter()
+                            .all(|(target, it)| target.write(it.as_ref(), Some(&bundle), false).is_none())
+                    })
+                });
+                let Some(next) = stored.advanced(now, self.pace, has_it(stored.bundle()) == Some(true))?
+                else {
+                    return Ok(());
+                };
+                next
+            }
+        };
+        let data = json!({STATE: ByteString(json!(next).to_string().into()), "ca.crt": ByteString(next.bundle().into())});
+        let written = match secret {
+            Some(secret) => {
+                let patch = json!({"metadata": {"resourceVersion": secret.version.as_str()}, "data": data});
+                secrets.merge(&key, Part::Object, &patch).await
+            }
+            None => {
+                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": key.name()}, "data": data});
+                secrets.create(&key, &secret).await
+            }
+        };
+        written.map_err(|error| Setback::of(&format!("write the Secret {key}"), &error))?;
+        info!(secret = %key, signing = next.signing.name, "for the webhooks, {}", next.stage());
+        self.authorities = Some(next);
+        Ok(())
+    }
+
+    fn endpoint(&self, kind: Kind) -> Endpoint {
+        Endpoint::plain(self.client.clone(), kind, &self.registration.operator)
+    }
+}
+
+/// `None` for an empty Secret. The error says nothing, since serde's may quote a key.
+fn parse(secret: &Value) -> Result<Option<Authorities>, ()> {
+    if secret["data"].as_object().is_none_or(serde_json::Map::is_empty) {
+        return Ok(None);
+    }
+    let ByteString(state) = ByteString::deserialize(&secret["data"][STATE]).map_err(drop)?;
+    serde_json::from_slice(&state).map(Some).map_err(drop)
+}

@@ -1,0 +1,199 @@
+//! An object in another version.
+
+use serde_json::Value;
+
+use super::{
+    moves::shift,
+    remainder::Remainder,
+    schema::{ENVELOPE, prune},
+    set::{Other, Version, VersionSet},
+};
+use crate::{api::overlay, failures::caught};
+
+/// With the name of a version: the annotation that holds what only that version can.
+const REMAINDER: &str = "genreconciler/only-in-";
+
+/// The server's limit for all annotations of an object.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+
+/// The way from the stored version to another, or back.
+#[derive(Clone, Copy)]
+pub(crate) struct Leg<'a> {
+    pub(crate) from: &'a Version,
+    pub(crate) to: &'a Version,
+    rules: &'a Other,
+    ends_in_stored: bool,
+}
+
+impl VersionSet {
+    /// The error names the object, and quotes none of its values.
+    pub(crate) fn convert(&self, mut object: Value, api_version: &str) -> Result<Value, String> {
+        let name = ["namespace", "name"].into_iter().filter_map(|part| object["metadata"][part].as_str());
+        let name = Vec::from_iter(name).join("/");
+        let from = object["apiVersion"].as_str().unwrap_or_default().to_owned();
+        let converted = caught(|| {
+            for leg in self.route(&from, api_version)? {
+                object = leg.convert(object)?;
+            }
+            Ok(object)
+        });
+        converted.map_err(|why| {
+            format!("cannot convert {} {name:?} from {from} to {api_version}: {why}", self.kind().name())
+        })
+    }
+
+    /// Between these `apiVersion`s.
+    pub(crate) fn route(&self, from: &str, to: &str) -> Result<Vec<Leg<'_>>, String> {
+        let to_stored = |api_version| {
+            if from == to || api_version == self.stored.api_version() {
+                return Ok(None);
+            }
+            let rules = self.others.iter().find(|other| other.version.api_version() == api_version);
+            let rules = rules.ok_or_else(|| format!("this release does not know {api_version}"))?;
+            Ok::<_, String>(Some(Leg { from: &rules.version, to: &self.stored, rules, ends_in_stored: true }))
+        };
+        Ok(to_stored(from)?.into_iter().chain(to_stored(to)?.map(Leg::back)).collect())
+    }
+}
+
+impl Leg<'_> {
+    pub(crate) fn back(self) -> Self {
+        Self { from: self.to, to: self.from, ends_in_stored: !self.ends_in_stored, ..self }
+    }
+
+    fn convert(self, mut object: Value) -> Result<Value, String> {
+        // One for the version that the object is in can only be a stale copy.
+        take_annotation(&mut object, self.from);
+        let waiting = take_annotation(&mut object, self.to);
+        let mut converted = self.by_rules(&object);
+        match waiting.as_deref().map(serde_json::from_str) {
+            Some(Ok(remainder)) => self.restore(&remainder, &mut converted),
+            Some(Err(_)) => {
+                let name = object["metadata"]["name"].as_str();
+                tracing::warn!(
+                    name,
+                    "dropped the annotation {REMAINDER}{}, which cannot be read",
+                    self.to.name()
+                );
+            }
+            None => {}
+        }
+        if let Some(remainder) = self.remainder(&object, &converted) {
+            let remainder = serde_json::to_string(&remainder).map_err(|error| error.to_string())?;
+            let annotations = &mut converted["metadata"]["annotations"];
+            annotations[format!("{REMAINDER}{}", self.from.name())] = remainder.into();
+            let sizes = annotations
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, it)| key.len() + it.as_str().map_or(0, str::len));
+            if sizes.sum::<usize>() > MAX_ANNOTATION_BYTES {
+                return Err(format!(
+                    "what {} cannot hold does not fit into 256 KiB of annotations",
+                    self.to.name()
+                ));
+            }
+        }
+        Ok(converted)
+    }
+
+    fn remainder(self, object: &Value, converted: &Value) -> Option<Remainder> {
+        let mut lost = Remainder::between(object, &self.back().by_rules(converted))?;
+        if let Remainder::Fields(fields) = &mut lost {
+            fields.retain(|name, _| !ENVELOPE.contains(&name.as_str()));
+            if fields.is_empty() {
+                return None;
+            }
+        }
+        Some(lost)
+    }
+
+    /// The paths in `object` that the rules alone do not bring back.
+    pub(crate) fn losses(self, object: &Value) -> Vec<Vec<Option<String>>> {
+        self.remainder(object, &self.by_rules(object)).map(|lost| lost.paths()).unwrap_or_default()
+    }
+
+    /// Anyone who may edit the object can write the annotation. So it gets no say in metadata, and none in what both
+    /// versions show of the status.
+    fn restore(self, remainder: &Remainder, converted: &mut Value) {
+        let mut restored = converted.clone();
+        if matches!(remainder, Remainder::Fields(_)) {
+            remainder.restore(&mut restored);
+        }
+        let shown = |object| self.back().by_rules(object).get_mut("status").map(Value::take);
+        let is_forged = restored["status"] != converted["status"] && shown(&restored) != shown(converted);
+        for name in ENVELOPE.into_iter().chain(is_forged.then_some("status")) {
+            copy_member(converted, name, &mut restored);
+        }
+        *converted = restored;
+    }
+
+    /// Without what the target lacks. A field that both versions lack passes through: a newer release may know it.
+    pub(crate) fn by_rules(self, object: &Value) -> Value {
+        let mut known = object.clone();
+        prune(&mut known, &self.from.schema);
+        let has_unknown = known != *object;
+        let mut held = self.edited(known);
+        if !has_unknown {
+            prune(&mut held, &self.to.schema);
+            return held;
+        }
+        let (mut whole, before) = (self.edited(object.clone()), held.clone());
+        prune(&mut held, &self.to.schema);
+        overlay(&mut whole, &before, &held);
+        whole
+    }
+
+    fn edited(self, mut object: Value) -> Value {
+        let Other { moves, functions, .. } = self.rules;
+        let (kind, metadata) = (object.get("kind").cloned(), object.get("metadata").cloned());
+        if self.ends_in_stored {
+            shift(&mut object, moves.iter().map(|it| (&it.here, &it.stored)).collect());
+            functions.iter().for_each(|[to_stored, _]| to_stored(&mut object));
+        } else {
+            functions.iter().rev().for_each(|[_, from_stored]| from_stored(&mut object));
+            shift(&mut object, moves.iter().map(|it| (&it.stored, &it.here)).collect());
+        }
+        // The server refuses a conversion that changes more of the envelope than labels and annotations.
+        object["apiVersion"] = self.to.api_version().into();
+        kind.into_iter().for_each(|kind| object["kind"] = kind);
+        if let Some(mut metadata) = metadata {
+            ["labels", "annotations"]
+                .into_iter()
+                .for_each(|name| copy_member(&object["metadata"], name, &mut metadata));
+            object["metadata"] = metadata;
+        }
+        object
+    }
+
+    /// Moves the paths of one entry of `managedFields`.
+    pub(crate) fn move_managed(self, fields: &mut Value) {
+        let paths = self.rules.moves.iter().map(|it| [it.here.as_managed(), it.stored.as_managed()]);
+        let paths = Vec::from_iter(paths);
+        shift(
+            fields,
+            paths
+                .iter()
+                .map(|[here, stored]| if self.ends_in_stored { (here, stored) } else { (stored, here) })
+                .collect(),
+        );
+    }
+}
+
+fn copy_member(from: &Value, name: &str, to: &mut Value) {
+    let Value::Object(members) = to else { return };
+    match from.get(name) {
+        Some(value) => members.insert(name.into(), value.clone()),
+        None => members.remove(name),
+    };
+}
+
+fn take_annotation(object: &mut Value, version: &Version) -> Option<String> {
+    let metadata = object.get_mut("metadata")?.as_object_mut()?;
+    let annotations = metadata.get_mut("annotations")?.as_object_mut()?;
+    let text = annotations.remove(&format!("{REMAINDER}{}", version.name()))?;
+    if annotations.is_empty() {
+        metadata.remove("annotations");
+    }
+    text.as_str().map(Into::into)
+}

@@ -1,0 +1,203 @@
+//! Fields that are elsewhere in another version.
+
+use std::{cmp::Reverse, fmt};
+
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Field(String),
+    /// Each item of a list, or each value of a map.
+    Each,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Path(pub(super) Vec<Step>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Move {
+    pub(super) here: Path,
+    pub(super) stored: Path,
+}
+
+/// Which one of a [`Step::Each`].
+#[derive(Clone)]
+enum Place {
+    Index(usize),
+    Key(String),
+}
+
+impl Path {
+    /// What is malformed becomes a field that no schema has.
+    fn parse(text: &str) -> Self {
+        let (mut steps, mut rest) = (Vec::new(), text);
+        while !rest.is_empty() {
+            let bracketed = rest.strip_prefix('[').and_then(|inside| inside.split_once(']'));
+            let (name, tail) = bracketed.unwrap_or_else(|| {
+                let end = rest.match_indices(['.', '[']).map(|(at, _)| at).find(|at| *at > 0);
+                rest.split_at(end.unwrap_or(rest.len()))
+            });
+            steps.push(if name.is_empty() { Step::Each } else { Step::Field(name.into()) });
+            rest = tail.strip_prefix('.').unwrap_or(tail);
+        }
+        Self(steps)
+    }
+
+    /// As `managedFields` spells it.
+    pub(super) fn as_managed(&self) -> Self {
+        let spell = |step: &Step| match step {
+            Step::Field(name) => Step::Field(format!("f:{name}")),
+            Step::Each => Step::Each,
+        };
+        Self(self.0.iter().map(spell).collect())
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(index, step)| match step {
+            Step::Each => f.write_str("[]"),
+            Step::Field(name) if name.contains('.') => write!(f, "[{name}]"),
+            Step::Field(name) => write!(f, "{}{name}", if index == 0 { "" } else { "." }),
+        })
+    }
+}
+
+impl Move {
+    pub(super) fn new(here: &str, stored: &str) -> Self {
+        Self { here: Path::parse(here), stored: Path::parse(stored) }
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let Self { here, stored } = self;
+        for path in [here, stored] {
+            let (Some(Step::Field(first)), Some(Step::Field(_))) = (path.0.first(), path.0.last()) else {
+                return Err(format!("`moved` names `{path}`, which is no field"));
+            };
+            if ["apiVersion", "kind", "metadata"].contains(&first.as_str()) {
+                return Err(format!("`{path}` is the same in all versions, and cannot be moved"));
+            }
+        }
+        let lists = |path: &Path| path.0.iter().filter(|step| **step == Step::Each).count();
+        if lists(here) != lists(stored) {
+            return Err(format!(
+                "`{here}` cannot be moved to `{stored}`, into or out of a list: use `converted`"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Makes all moves at once, each from its first path to its second, so two fields can swap.
+pub(super) fn shift(value: &mut Value, mut moves: Vec<(&Path, &Path)>) {
+    // A field leaves before its parent, and arrives after it.
+    moves.sort_by_key(|(from, _)| Reverse(from.0.len()));
+    let mut taken = Vec::new();
+    for (from, to) in moves {
+        take(value, &from.0, &mut Vec::new(), &mut |places, value| taken.push((to, places.to_vec(), value)));
+    }
+    taken.sort_by_key(|(to, ..)| to.0.len());
+    for (to, places, moved) in taken {
+        if let Some(slot) = make_room(value, &to.0, &places) {
+            *slot = moved;
+        }
+    }
+}
+
+/// Says whether that has emptied `value`. A struct that existed only to hold the field goes with it.
+fn take(
+    value: &mut Value,
+    path: &[Step],
+    places: &mut Vec<Place>,
+    found: &mut dyn FnMut(&[Place], Value),
+) -> bool {
+    let mut within = |place, inner: &mut Value| {
+        places.push(place);
+        take(inner, &path[1..], places, found);
+        places.pop();
+    };
+    match (path, value) {
+        ([Step::Each, ..], Value::Array(items)) => {
+            items.iter_mut().enumerate().for_each(|(index, item)| within(Place::Index(index), item));
+        }
+        ([Step::Each, ..], Value::Object(members)) => {
+            members.iter_mut().for_each(|(key, member)| within(Place::Key(key.clone()), member));
+        }
+        ([Step::Field(name), rest @ ..], Value::Object(members)) => {
+            let Some(member) = members.get_mut(name) else { return false };
+            if rest.is_empty() {
+                found(places, member.take());
+            } else if !take(member, rest, places, found) {
+                return false;
+            }
+            members.remove(name);
+            return members.is_empty();
+        }
+        _ => {}
+    }
+    false
+}
+
+fn make_room<'a>(mut value: &'a mut Value, path: &[Step], places: &[Place]) -> Option<&'a mut Value> {
+    let mut places = places.iter();
+    for step in path {
+        value = match step {
+            Step::Field(name) => {
+                if !value.is_object() {
+                    *value = Map::new().into();
+                }
+                &mut value[name]
+            }
+            Step::Each => match places.next()? {
+                Place::Index(index) => value.get_mut(index)?,
+                Place::Key(key) => value.get_mut(key)?,
+            },
+        };
+    }
+    Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[track_caller]
+    fn both_ways(moves: &[(&str, &str)], here: &Value, stored: &Value) {
+        let moves = Vec::from_iter(moves.iter().map(|(here, stored)| Move::new(here, stored)));
+        let mut value = here.clone();
+        shift(&mut value, moves.iter().map(|it| (&it.here, &it.stored)).collect());
+        assert_eq!(&value, stored);
+        shift(&mut value, moves.iter().map(|it| (&it.stored, &it.here)).collect());
+        assert_eq!(&value, here);
+    }
+
+    #[test]
+    fn fields_swap_nest_and_stay_absent() {
+        both_ways(&[("a", "b"), ("b", "a")], &json!({"a": 1, "b": 2}), &json!({"a": 2, "b": 1}));
+        both_ways(&[("s.size", "s.size.gb")], &json!({"s": {"size": 1}}), &json!({"s": {"size": {"gb": 1}}}));
+        both_ways(&[("s[a.b]", "s.c")], &json!({"s": {"a.b": 1}}), &json!({"s": {"c": 1}}));
+        for partial in [json!({}), json!({"s": {}}), json!({"s": null})] {
+            both_ways(&[("s.a", "s.b.c")], &partial, &partial);
+        }
+    }
+
+    #[test]
+    fn a_list_moves_together_with_a_field_of_its_items() {
+        let moves = [("disks", "s.volumes"), ("disks[].gb", "s.volumes[].size")];
+        both_ways(&moves, &json!({"disks": [{"gb": 1}, {}]}), &json!({"s": {"volumes": [{"size": 1}, {}]}}));
+        both_ways(
+            &moves,
+            &json!({"disks": {"a": {"gb": 1}}}),
+            &json!({"s": {"volumes": {"a": {"size": 1}}}}),
+        );
+    }
+
+    #[test]
+    fn a_path_prints_as_it_was_written() {
+        for text in ["spec.a", "spec.a[].b[][c.d].é"] {
+            assert_eq!(Path::parse(text).to_string(), text);
+        }
+    }
+}

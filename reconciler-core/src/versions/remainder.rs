@@ -1,0 +1,171 @@
+//! What a conversion there and back would lose. It travels in an annotation, so this is a stored format.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Remainder {
+    /// `null` is absent.
+    Value {
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        was: Value,
+        /// What came back in its place. If something else does now, it was edited meanwhile.
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        seen: Value,
+    },
+    Fields(BTreeMap<String, Remainder>),
+    /// One for each item, since the list may be edited meanwhile.
+    Items(Vec<Item>),
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Item {
+    id: Id,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rest: Option<Remainder>,
+}
+
+/// How an item is recognized.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Id {
+    Name(String),
+    Digest(String),
+}
+
+impl Id {
+    fn of(item: &Value) -> Self {
+        if let Some(name) = item["name"].as_str() {
+            return Self::Name(name.into());
+        }
+        let mut item = item.clone();
+        item.sort_all_objects();
+        Self::Digest(format!("{:012x}", u128::from_be_bytes(Md5::digest(item.to_string()).into()) >> 80))
+    }
+}
+
+impl Remainder {
+    pub(super) fn between(original: &Value, returned: &Value) -> Option<Self> {
+        match (original, returned) {
+            (Value::Object(was), Value::Object(seen)) => {
+                let names = was.keys().chain(seen.keys().filter(|name| !was.contains_key(*name)));
+                let lost = names.filter_map(|name| {
+                    Some((name.clone(), Self::between(&original[name], &returned[name])?))
+                });
+                Some(BTreeMap::from_iter(lost)).filter(|lost| !lost.is_empty()).map(Self::Fields)
+            }
+            (Value::Array(was), Value::Array(seen)) if was.len() == seen.len() => {
+                let rests = Vec::from_iter(was.iter().zip(seen).map(|(was, seen)| Self::between(was, seen)));
+                let items = rests.iter().any(Option::is_some).then(|| rests.into_iter().zip(seen))?;
+                Some(Self::Items(items.map(|(rest, seen)| Item { id: Id::of(seen), rest }).collect()))
+            }
+            _ => {
+                (original != returned).then(|| Self::Value { was: original.clone(), seen: returned.clone() })
+            }
+        }
+    }
+
+    /// Puts back what was not edited. Nothing goes into a struct that is gone.
+    pub(super) fn restore(&self, value: &mut Value) {
+        match (self, value) {
+            (Self::Value { was, seen }, value) if value == seen => value.clone_from(was),
+            (Self::Fields(fields), Value::Object(members)) => {
+                for (name, rest) in fields {
+                    let was_null = members.get(name).is_some_and(Value::is_null);
+                    let member = members.entry(name).or_insert(Value::Null);
+                    rest.restore(member);
+                    if member.is_null() && !was_null {
+                        members.remove(name);
+                    }
+                }
+            }
+            (Self::Items(earlier), Value::Array(items)) => {
+                for (origin, item) in origins(earlier, items).into_iter().zip(items) {
+                    origin.and_then(|it| it.rest.as_ref()).inspect(|rest| rest.restore(item));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The paths of all that is lost. `None` is the step to an item.
+    pub(super) fn paths(&self) -> Vec<Vec<Option<String>>> {
+        let inner: Vec<_> = match self {
+            Self::Value { .. } => return vec![Vec::new()],
+            Self::Fields(fields) => fields.iter().map(|(name, rest)| (Some(name), rest)).collect(),
+            Self::Items(items) => items.iter().flat_map(|item| &item.rest).map(|rest| (None, rest)).collect(),
+        };
+        let through = |(step, rest): (Option<&String>, &Self)| {
+            Vec::from_iter(rest.paths().into_iter().map(|path| [vec![step.cloned()], path].concat()))
+        };
+        inner.into_iter().flat_map(through).collect()
+    }
+}
+
+/// For each item, the earlier one that it is.
+fn origins<'a>(earlier: &'a [Item], items: &[Value]) -> Vec<Option<&'a Item>> {
+    let mut unclaimed = HashMap::<_, VecDeque<_>>::new();
+    earlier
+        .iter()
+        .enumerate()
+        .for_each(|(place, item)| unclaimed.entry(&item.id).or_default().push_back(place));
+    let ids = Vec::from_iter(items.iter().map(Id::of));
+    let mut places = Vec::from_iter(ids.iter().map(|id| unclaimed.get_mut(id)?.pop_front()));
+    // An item without a name that has no equal is taken for an edit of the one that stood in its place.
+    if earlier.len() == items.len() {
+        for place in unclaimed.values().flatten().filter(|place| matches!(earlier[**place].id, Id::Digest(_)))
+        {
+            places[*place].get_or_insert(*place);
+        }
+    }
+    places.into_iter().map(|place| earlier.get(place?)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn restored(original: &Value, returned: &Value, mut edited: Value) -> Value {
+        let stored = serde_json::to_string(&Remainder::between(original, returned).unwrap()).unwrap();
+        serde_json::from_str::<Remainder>(&stored).unwrap().restore(&mut edited);
+        edited
+    }
+
+    #[test]
+    fn an_edit_wins_and_a_struct_that_is_gone_stays_gone() {
+        let original = json!({"s": {"only": 1, "rounded": 15}, "t": {"only": 1}});
+        let returned = json!({"s": {"rounded": 10, "invented": 0}, "t": {}});
+        assert_eq!(restored(&original, &returned, returned.clone()), original);
+        assert_eq!(
+            restored(&original, &returned, json!({"s": {"rounded": 20}})),
+            json!({"s": {"only": 1, "rounded": 20}})
+        );
+    }
+
+    #[test]
+    fn a_hidden_field_follows_its_item() {
+        let named =
+            (json!([{"name": "a", "x": 1}, {"name": "b", "x": 2}]), json!([{"name": "a"}, {"name": "b"}]));
+        assert_eq!(
+            restored(&named.0, &named.1, json!([{"name": "b", "y": 0}, {"name": "c"}])),
+            json!([{"name": "b", "y": 0, "x": 2}, {"name": "c"}])
+        );
+        let unnamed = (json!([{"p": 1, "x": 1}, {"p": 2, "x": 2}]), json!([{"p": 1}, {"p": 2}]));
+        assert_eq!(restored(&unnamed.0, &unnamed.1, json!([{"p": 2}])), json!([{"p": 2, "x": 2}]));
+        assert_eq!(restored(&unnamed.0, &unnamed.1, json!([{"p": 1}, {"p": 3}]))[1], json!({"p": 3, "x": 2}));
+    }
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let remainder = Remainder::between(&json!({"l": [{"p": 1, "x": 1}]}), &json!({"l": [{"p": 1}]}));
+        let item =
+            json!({"id": {"digest": "eee32217a519"}, "rest": {"fields": {"x": {"value": {"was": 1}}}}});
+        assert_eq!(json!(remainder), json!({"fields": {"l": {"items": [item]}}}));
+    }
+}
