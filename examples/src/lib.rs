@@ -6,5 +6,6 @@ pub mod bucket;
 pub mod demo;
 pub mod pretend;
 pub mod store;
+pub mod volume;
 pub mod vpc;
 pub mod webapp;

@@ -1,4 +1,13 @@
-//! Validation and defaults: in a pass, and at admission.
+//! Validation, defaults and versions: in a pass, at admission, and through a rename.
 
+mod admission;
+mod certificates;
+mod conversion;
 mod disk;
+mod front;
+mod manifests;
+mod migration;
 mod passes;
+mod rename;
+mod server;
+mod site;
