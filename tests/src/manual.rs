@@ -21,4 +21,6 @@ pages! {
     from_kube: "from-kube.md",
     pass: "pass.md",
     testing: "testing.md",
+    validation: "validation.md",
+    versions: "versions.md",
 }
