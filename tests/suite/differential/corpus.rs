@@ -9,6 +9,7 @@ use reconciler_tests::{World, eventually, scenario};
 use serde_json::{Value, json};
 
 use super::{
+    older,
     step::Step,
     transcript::{Transcript, merge, post, with},
 };
@@ -47,6 +48,9 @@ async fn a_corpus_gets_the_same_answers(world: World) {
         .for_each(|folder| read_documents(&folder, &mut documents));
 
     let (mut both, mut rng) = (Transcript::new(&world).await, fastrand::Rng::with_seed(1));
+    if both.pair.is_older {
+        documents.iter_mut().for_each(older::drop_newer_rules);
+    }
     for crd in documents.iter().filter(|it| it["kind"] == "CustomResourceDefinition") {
         let spec = &crd["spec"];
         let [group, plural] = [&spec["group"], &spec["names"]["plural"]].map(|it| it.as_str().unwrap());

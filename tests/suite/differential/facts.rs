@@ -6,11 +6,16 @@ use std::{collections::BTreeMap, env, fmt::Write, fs, path::Path};
 use reconciler_tests::{World, scenario};
 use serde_json::{Map, Value};
 
+use super::older;
+
 scenario!(real: the_facts_are_the_real_servers);
 
 const NOTICE: &str = "Written by tests/builtin-facts from a real API server. Do not edit.\n";
 
 async fn the_facts_are_the_real_servers(world: World) {
+    if older::lacks_kinds(&world.client).await {
+        return;
+    }
     let get = async |path: String| -> Value {
         world.client.request(http::Request::get(path).body(Vec::new()).unwrap()).await.unwrap()
     };

@@ -8,6 +8,7 @@ mod crds;
 mod facts;
 mod gadget;
 mod generate;
+mod older;
 mod others;
 mod scripts;
 mod side;
@@ -81,6 +82,8 @@ impl Tally {
 struct Pair {
     real: Side,
     embedded: Side,
+    /// The real server is of an earlier version than the embedded one.
+    is_older: bool,
 }
 
 impl Pair {
@@ -90,8 +93,11 @@ impl Pair {
 
     async fn on(real: Client, cluster: &Cluster, namespace: &str) -> Self {
         cluster.register(gadget::crd());
-        let mut pair =
-            Self { real: Side::new(real, namespace), embedded: Side::new(cluster.client(), namespace) };
+        let mut pair = Self {
+            is_older: older::is_older(&real).await,
+            real: Side::new(real, namespace),
+            embedded: Side::new(cluster.client(), namespace),
+        };
         pair.prepare(
             &Step::new("POST", "/api/v1/namespaces").body(&json!({ "metadata": { "name": "<ns>" } })),
         )
@@ -109,9 +115,13 @@ impl Pair {
 
     /// The answer of both, or how they differ.
     async fn compare(&mut self, step: &Step) -> Result<Value, String> {
-        let embedded = self.embedded.send(step).await;
+        let mut embedded = self.embedded.send(step).await;
         let writes = embedded["code"] == 200 && step.method != "GET";
-        let real = if writes { self.real.send_write_to_real(step).await } else { self.real.send(step).await };
+        let mut real =
+            if writes { self.real.send_write_to_real(step).await } else { self.real.send(step).await };
+        if self.is_older {
+            older::set_aside(&mut real, &mut embedded);
+        }
         agree(real, &embedded)
     }
 }

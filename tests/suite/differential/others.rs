@@ -4,7 +4,7 @@ use reconciler_tests::{World, eventually, scenario};
 use serde_json::{Value, json};
 
 use super::{
-    gadget,
+    gadget, older,
     step::{JSON_PATCH, Step},
     transcript::{Transcript, apply, merge, post, rehearse, strategic, with},
 };
@@ -179,7 +179,9 @@ async fn rights_agree(world: World) {
         Step::new("GET", MAPS),
     )
     .await;
-    both.refuses(403, "cannot create resource", apply(&format!("{MAPS}/b"), "ours", &fresh)).await;
+    // An older server gives no cause.
+    let words = if both.pair.is_older { "is forbidden" } else { "cannot create resource" };
+    both.refuses(403, words, apply(&format!("{MAPS}/b"), "ours", &fresh)).await;
     both.refuses(403, "at the cluster scope", Step::new("GET", "/apis/no.example.com/v1/things")).await;
     both.refuses(
         403,
@@ -214,6 +216,9 @@ async fn rights_agree(world: World) {
 
 /// Everything that the embedded cluster lists, a real one lists too, and alike.
 async fn discovery_agrees(world: World) {
+    if older::lacks_kinds(&world.client).await {
+        return;
+    }
     world.install_crd(gadget::crd()).await;
     let both = Transcript::new(&world).await;
     let embedded = both.cluster.client();

@@ -8,7 +8,7 @@ use reconciler_tests::{World, shared_kubeconfig};
 use serde_json::{Value, json};
 
 use super::{
-    Pair,
+    Pair, older,
     side::differences,
     step::{APPLY, MERGE, STRATEGIC, Step},
 };
@@ -38,13 +38,16 @@ impl Transcript {
 
     /// The answers of the real server and of the embedded one.
     pub async fn compare(&mut self, step: &Step) -> [Value; 2] {
-        let Pair { real, embedded } = &mut self.pair;
+        let Pair { real, embedded, is_older } = &mut self.pair;
         let embedded = embedded.send(step).await;
         let reapplies = step.media == APPLY && embedded["code"] == 200;
         let mut answers =
             [if reapplies { real.send_write_to_real(step).await } else { real.send(step).await }, embedded];
         answers.iter_mut().filter(|_| !self.keeps_nulls).for_each(hide_what_is_handed_out);
-        let [real, embedded] = &answers;
+        let [real, embedded] = &mut answers;
+        if *is_older {
+            older::set_aside(real, embedded);
+        }
         *self.codes.entry(real["code"].as_u64().unwrap()).or_default() += 1;
         let found = differences("", real, embedded);
         if !found.is_empty() {
