@@ -47,12 +47,15 @@
 //! | Say whether an object is ready | [`HasConditions`] |
 //! | Choose how an error shows and is retried | [`Failure`] |
 //! | Manage something outside the cluster | [`external`] |
+//! | Refuse a bad spec, or fill in defaults | [`Validate`], [`SetDefaults`] |
+//! | Rename a field | [`Versions`] |
 //! | Run several controllers or replicas, and print their manifests | [`Operator`] |
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `cli` | `Cli`, a `main` with subcommands and flags. It turns on `metrics` |
 //! | `metrics` | `Metrics`: Prometheus metrics and probes |
+//! | `webhooks` | `Webhooks`: the HTTPS server for admission and conversion |
 //! | `testing` | The module `testing`: a cluster inside the process, faults, table tests and the explorer |
 //!
 //! Settings are methods that take their value and return it. One that is on by default takes a `bool`, as
