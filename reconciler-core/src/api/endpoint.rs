@@ -22,7 +22,7 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 /// How much of a proxy's error page is quoted.
 const MAX_QUOTE_BYTES: usize = 512;
 
-pub(crate) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// The objects of one kind on the server.
 #[derive(Clone)]

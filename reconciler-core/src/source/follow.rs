@@ -214,7 +214,7 @@ async fn until_list_is_due(cache: &Cache, client: &Client, planned: &mut Option<
             return;
         }
         let ours = cache.store().position().cloned();
-        match cache.server_version(client).await {
+        match cache.pages(client).version().await {
             Ok(theirs) if ours.is_some_and(|ours| theirs < ours) => return cache.went_back(),
             Ok(_) => *planned = None,
             // The list will say what is wrong, should it last.

@@ -44,6 +44,10 @@ impl Scope {
         self.fields.is_none() && self.labels.selects_all()
     }
 
+    pub(super) fn label_selector(&self) -> Option<String> {
+        (!self.labels.selects_all()).then(|| self.labels.to_string())
+    }
+
     /// Only the server can evaluate a field selector.
     pub(super) fn surely_holds(&self, object: &RawObject) -> bool {
         self.fields.is_none() && object.matches(&self.labels)

@@ -4,24 +4,20 @@ use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, TryStreamExt};
 use http_body_util::BodyExt;
-use kube::{
-    Client,
-    api::{ListParams, WatchParams},
-    core::Status,
-};
+use kube::{Client, api::WatchParams, core::Status};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     cache::{Cache, Notice},
     health::Health,
+    listing::Position,
+    pages::Pages,
+    scope::Scope,
     store::Change,
 };
-use crate::api::{Endpoint, RawObject, Request, Scanned, Version, code_of, open, within};
+use crate::api::{Endpoint, RawObject, Scanned, Version, open, within};
 
-const PAGE_SIZE: u32 = 500;
-/// A little over the server's own limit for a request.
-const PAGE_DEADLINE: Duration = Duration::from_secs(65);
 /// A kind whose page takes longer no longer keeps the other kinds waiting.
 const SLOW_PAGE: Duration = Duration::from_secs(15);
 const OPEN_DEADLINE: Duration = Duration::from_secs(30);
@@ -29,6 +25,8 @@ const OPEN_DEADLINE: Duration = Duration::from_secs(30);
 const WATCH_SECONDS: u32 = 290;
 /// A server that sends bookmarks does so every minute.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+/// A watch keeps no more room than this after a large event.
+const USUAL_EVENT_BYTES: usize = 64 << 10;
 
 /// How a watch ended without an error.
 #[derive(Clone, Copy, Debug)]
@@ -41,18 +39,8 @@ pub(super) enum Ending {
 }
 
 #[derive(Deserialize)]
-struct Page<'a> {
+struct Bookmark {
     metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<Scanned<'a>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Position {
-    resource_version: Version,
-    #[serde(default, rename = "continue")]
-    next_page: String,
 }
 
 #[derive(Deserialize)]
@@ -73,79 +61,41 @@ enum EventType {
     Error,
 }
 
-async fn read_page<'a>(client: &Client, request: Request, body: &'a mut Vec<u8>) -> kube::Result<Page<'a>> {
-    body.clear();
-    within(PAGE_DEADLINE, async {
-        let mut chunks = open(client, request).await?.into_body().into_data_stream();
-        while let Some(chunk) = chunks.try_next().await? {
-            body.extend_from_slice(&chunk);
-        }
-        Ok(())
-    })
-    .await?;
-    serde_json::from_slice(body).map_err(kube::Error::SerdeError)
-}
-
 /// Shows `visit` every object of a kind in `namespace`, or in all, as the server has it now.
 pub(super) async fn scan(
     endpoint: &Endpoint,
     namespace: Option<&str>,
     visit: &mut impl FnMut(&RawObject),
 ) -> kube::Result<()> {
-    let (mut params, mut body) = (ListParams::default().limit(PAGE_SIZE), Vec::new());
-    loop {
-        let page =
-            read_page(&endpoint.client, endpoint.kind.requests(namespace).list(&params), &mut body).await?;
-        for item in page.items.into_iter().flatten() {
-            visit(&RawObject::new(item, false).map_err(kube::Error::SerdeError)?);
-        }
-        if page.metadata.next_page.is_empty() {
-            return Ok(());
-        }
-        params.continue_token = Some(page.metadata.next_page);
-    }
+    let (scope, mut broken) = (Scope::all(endpoint.kind.clone()), None);
+    let mut pages = Pages::new(&endpoint.client, &scope, namespace);
+    let mut show = |item: Scanned<'_>| match RawObject::new(item, false) {
+        Ok(object) => visit(&object),
+        Err(error) => broken = Some(kube::Error::SerdeError(error)),
+    };
+    while pages.turn(&mut show).await?.is_none() {}
+    broken.map_or(Ok(()), Err)
 }
 
 impl Cache {
     /// Returns the version from which to watch.
     pub(super) async fn list(&self, client: &Client) -> kube::Result<Version> {
-        let mut params = ListParams {
-            label_selector: self.label_selector(),
-            field_selector: self.scope.fields.clone(),
-            limit: Some(PAGE_SIZE),
-            ..Default::default()
+        let mut pages = self.pages(client);
+        let show = |item: Scanned<'_>| {
+            let changes = self.parse(item).map(|object| self.store().list_showed(object));
+            self.announce(changes.into_iter().flatten());
         };
-        // One buffer for all pages: collecting each would hold it twice, and scatter the heap.
-        let mut body = Vec::new();
         loop {
-            if params.continue_token.is_none() {
+            if pages.is_at_start() {
                 self.store().list_began();
                 self.publish(&Notice::Reached(None));
             }
-            let page = match self.page(client, &params, self.scope.kind.metadata_only, &mut body).await {
-                // Paging may well take longer than a token lives each time, so the list would never end.
-                Err(error) if code_of(&error) == Some(410) && params.continue_token.is_some() => {
-                    tracing::warn!(
-                        "the list of {} expired before its last page; asking for it whole",
-                        self.subject()
-                    );
-                    (params.limit, params.continue_token) = (None, None);
-                    continue;
-                }
-                page => page?,
-            };
-            for object in page.items.into_iter().flatten().filter_map(|item| self.parse(item)) {
-                let changes = self.store().list_showed(object);
+            if let Some(version) = self.minding_delay(pages.turn(show)).await? {
+                let changes = self.store().list_ended(version.clone());
                 self.announce(changes);
+                self.publish(&Notice::Reached(Some(version.clone())));
+                return Ok(version);
             }
-            let Position { resource_version, next_page } = page.metadata;
-            if next_page.is_empty() {
-                let changes = self.store().list_ended(resource_version.clone());
-                self.announce(changes);
-                self.publish(&Notice::Reached(Some(resource_version.clone())));
-                return Ok(resource_version);
-            }
-            params.continue_token = Some(next_page);
         }
     }
 
@@ -156,23 +106,8 @@ impl Cache {
         self.announce(changes);
     }
 
-    /// Where the server stands, by the smallest consistent read that the right to list allows.
-    pub(super) async fn server_version(&self, client: &Client) -> kube::Result<Version> {
-        // A role that names its objects allows no list without the field selector.
-        let params = ListParams { field_selector: self.scope.fields.clone(), ..Default::default() }.limit(1);
-        Ok(self.page(client, &params, true, &mut Vec::new()).await?.metadata.resource_version)
-    }
-
-    async fn page<'a>(
-        &self,
-        client: &Client,
-        params: &ListParams,
-        metadata_only: bool,
-        body: &'a mut Vec<u8>,
-    ) -> kube::Result<Page<'a>> {
-        let requests = self.requests();
-        let request = if metadata_only { requests.list_metadata(params) } else { requests.list(params) };
-        self.minding_delay(read_page(client, request, body)).await
+    pub(super) fn pages<'a>(&'a self, client: &'a Client) -> Pages<'a> {
+        Pages::new(client, &self.scope, self.reach.namespace())
     }
 
     /// Fails the cache's reads while others would have to wait too long for `page`.
@@ -197,9 +132,9 @@ impl Cache {
         version: &mut Version,
         opened: &mut Option<Instant>,
     ) -> kube::Result<Ending> {
-        let requests = self.requests();
+        let requests = self.scope.kind.requests(self.reach.namespace());
         let params = WatchParams {
-            label_selector: self.label_selector(),
+            label_selector: self.scope.label_selector(),
             field_selector: self.scope.fields.clone(),
             timeout: Some(WATCH_SECONDS),
             ..Default::default()
@@ -226,6 +161,7 @@ impl Cache {
         let mut silence = pin!(sleep(LONGEST_SILENCE));
         loop {
             line.clear();
+            line.shrink_to(USUAL_EVENT_BYTES);
             let length = tokio::select! {
                 biased;
                 read = lines.read_until(b'\n', &mut line) => read.map_err(kube::Error::ReadEvents)?,
@@ -255,7 +191,7 @@ impl Cache {
             }
             EventType::Bookmark => {
                 let json = event.object.json.whole();
-                let bookmark: Page<'_> = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
+                let bookmark: Bookmark = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
                 let reached = bookmark.metadata.resource_version;
                 if reached < *version {
                     let status = Status::failure("the server went back to an older version", "Expired");
@@ -284,13 +220,5 @@ impl Cache {
 
     fn announce(&self, changes: impl IntoIterator<Item = Change>) {
         changes.into_iter().for_each(|change| self.publish(&Notice::Changed(change)));
-    }
-
-    fn requests(&self) -> kube::core::Request {
-        self.scope.kind.requests(self.reach.namespace())
-    }
-
-    fn label_selector(&self) -> Option<String> {
-        (!self.scope.labels.selects_all()).then(|| self.scope.labels.to_string())
     }
 }

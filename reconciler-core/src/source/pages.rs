@@ -1,0 +1,130 @@
+//! One consistent list, page by page.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use http_body_util::BodyExt;
+use kube::{Client, api::ListParams};
+use tokio::time::Instant;
+
+use super::{
+    listing::{Listing, Position},
+    scope::Scope,
+};
+use crate::{
+    api::{Scanned, Version, code_of, open, within},
+    outcome::describe,
+};
+
+/// As in client-go.
+const FIRST_PAGE: u32 = 500;
+/// The most that the API server itself asks etcd for at once.
+const LARGEST_PAGE: u32 = 10_000;
+/// The server holds a page in memory, so it grows no further than this, nor beyond `PAGE_TIME`.
+const PAGE_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
+const PAGE_TIME: Duration = Duration::from_secs(4);
+/// A little over the server's own limit for a request.
+const PAGE_DEADLINE: Duration = Duration::from_secs(65);
+
+pub(super) struct Pages<'a> {
+    client: &'a Client,
+    scope: &'a Scope,
+    requests: kube::core::Request,
+    params: ListParams,
+    metadata_only: bool,
+    may_grow: bool,
+}
+
+impl<'a> Pages<'a> {
+    pub(super) fn new(client: &'a Client, scope: &'a Scope, namespace: Option<&str>) -> Self {
+        let params = ListParams {
+            label_selector: scope.label_selector(),
+            field_selector: scope.fields.clone(),
+            limit: Some(FIRST_PAGE),
+            ..Default::default()
+        };
+        let (requests, metadata_only) = (scope.kind.requests(namespace), scope.kind.metadata_only);
+        // The size of the metadata says nothing of what the server had to load.
+        Self { client, scope, requests, params, metadata_only, may_grow: !metadata_only }
+    }
+
+    /// Whether the next page is the first. That can be so a second time.
+    pub(super) fn is_at_start(&self) -> bool {
+        self.params.continue_token.is_none()
+    }
+
+    /// Shows `visit` the items of the next page, and after the last returns the version of the list. Where a page
+    /// has to be asked for again, items come twice.
+    pub(super) async fn turn(&mut self, mut visit: impl FnMut(Scanned<'_>)) -> kube::Result<Option<Version>> {
+        let (kind, started) = (&self.scope.kind, Instant::now());
+        match self.read(&mut visit).await {
+            Ok((last, _)) if last.next_page.is_empty() => return Ok(Some(last.resource_version)),
+            Ok((position, bytes)) => {
+                self.params.continue_token = Some(position.next_page);
+                if self.may_grow {
+                    self.params.limit =
+                        self.params.limit.map(|limit| next_limit(limit, bytes, started.elapsed()));
+                }
+            }
+            // Paging may well take longer than a token lives each time, so the list would never end.
+            Err(error) if code_of(&error) == Some(410) && !self.is_at_start() => {
+                tracing::warn!("the list of {kind} expired before its last page; asking for it whole");
+                (self.params.limit, self.params.continue_token) = (None, None);
+            }
+            // A conversion webhook or a proxy may have a limit of its own.
+            Err(error) if self.params.limit > Some(FIRST_PAGE) && code_of(&error) != Some(429) => {
+                tracing::warn!(
+                    cause = describe(&error),
+                    "a large page of {kind} failed; going on with small ones"
+                );
+                (self.params.limit, self.may_grow) = (Some(FIRST_PAGE), false);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    /// Where the server stands, by the smallest consistent read that the right to list allows.
+    pub(super) async fn version(mut self) -> kube::Result<Version> {
+        // The field selector stays: a role that names its objects allows no list without it.
+        (self.params.limit, self.params.label_selector, self.metadata_only) = (Some(1), None, true);
+        Ok(self.read(&mut |_| {}).await?.0.resource_version)
+    }
+
+    /// Also returns the size of the page in bytes.
+    async fn read(&self, visit: &mut impl FnMut(Scanned<'_>)) -> kube::Result<(Position, usize)> {
+        let Self { requests, params, .. } = self;
+        let request = if self.metadata_only { requests.list_metadata(params) } else { requests.list(params) };
+        within(PAGE_DEADLINE, async {
+            let mut chunks = open(self.client, request).await?.into_body().into_data_stream();
+            let (mut listing, mut bytes) = (Listing::default(), 0);
+            while let Some(chunk) = chunks.try_next().await? {
+                bytes += chunk.len();
+                listing.feed(&chunk, visit);
+            }
+            Ok((listing.finish(visit).map_err(kube::Error::SerdeError)?, bytes))
+        })
+        .await
+    }
+}
+
+/// For each page that it serves, etcd walks all the keys that remain, so small pages take quadratic time. Later
+/// objects may be larger than those seen, so a page grows at most fourfold.
+fn next_limit(limit: u32, bytes: usize, took: Duration) -> u32 {
+    let room = (PAGE_BYTES / bytes as f64).min(PAGE_TIME.div_duration_f64(took)).min(4.0);
+    ((f64::from(limit) * room) as u32).clamp(FIRST_PAGE, LARGEST_PAGE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_grow_while_they_are_small_and_quick() {
+        let next = |limit, mebibytes: usize, seconds| {
+            next_limit(limit, mebibytes << 20, Duration::from_secs(seconds))
+        };
+        assert_eq!([next(500, 1, 0), next(2000, 4, 1), next(8000, 0, 0)], [2000, 8000, 10_000]);
+        assert_eq!([next(2000, 8, 1), next(2000, 1, 8), next(500, 500, 1)], [4000, 1000, 500]);
+    }
+}
