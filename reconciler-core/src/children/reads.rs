@@ -1,13 +1,13 @@
 //! What an owner reads of other kinds, whether they are its children or not.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use kube::core::Selector;
 
 use super::family::Family;
 use crate::{
-    api::{Kind, ObjectKey, RawObject},
-    env::Use,
+    api::{EventType, Kind, ObjectKey, RawObject},
+    env::{Declared, Use},
     failures::misuse,
     outcome::Failure,
 };
@@ -47,13 +47,43 @@ impl<'a> Family<'a> {
         selector: &Selector,
     ) -> Result<Vec<Arc<RawObject>>, Failure> {
         let namespace = namespace.filter(|_| kind.namespaced);
-        let mut found = BTreeMap::new();
+        let mut found = Vec::new();
         for (_, declared) in self.declarations_of(kind, Use::Read, namespace)? {
-            let objects = declared.source.list_for(&self.owner.key, namespace, selector).await?;
-            for object in objects {
-                found.entry(object.key.clone()).or_insert(object);
+            found.extend(declared.source.list_for(&self.owner.key, namespace, selector).await?);
+        }
+        Ok(in_order(found))
+    }
+
+    /// As [`list`](Self::list), in the declarations that have an index of this `name`.
+    pub(crate) async fn list_by(
+        self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        name: &str,
+        value: &str,
+    ) -> Result<Vec<Arc<RawObject>>, Failure> {
+        let (namespace, kind_name) = (namespace.filter(|_| kind.namespaced), kind.name());
+        let mut found = None::<Vec<_>>;
+        for (_, Declared { source, indexes, .. }) in self.declarations_of(kind, Use::Read, namespace)? {
+            let Some(index) = indexes.iter().find(|index| index.name() == name) else { continue };
+            let objects = source.list_by(&self.owner.key, namespace, index, value).await?;
+            found.get_or_insert_default().extend(objects);
+            if let Some((key, failure)) = source.unindexed(namespace, index) {
+                let note =
+                    format!("a read by the index {name:?} may have missed {kind_name} {key}: {failure}");
+                self.env.record(self.owner, EventType::Warning, "NotIndexed", note);
             }
         }
-        Ok(found.into_values().collect())
+        let undeclared = || {
+            misuse(format!("{kind_name} has no index {name:?}: add `.index({name:?}, ..)` to its `Watch`"))
+        };
+        found.map(in_order).ok_or_else(undeclared)
     }
+}
+
+/// Where declarations overlap, the first counts.
+fn in_order(mut objects: Vec<Arc<RawObject>>) -> Vec<Arc<RawObject>> {
+    objects.sort_by(|a, b| a.key.cmp(&b.key));
+    objects.dedup_by(|a, b| a.key == b.key);
+    objects
 }

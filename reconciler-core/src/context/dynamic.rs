@@ -79,6 +79,26 @@ impl Dynamic<'_> {
         self.family().list(&self.kind, namespace, selector).await?.iter().map(|it| self.decode(it)).collect()
     }
 
+    /// As [`Context::list_by`].
+    pub async fn list_by(&self, index: &str, value: &str) -> Result<Vec<DynamicObject>, Failure> {
+        self.list_by_in(self.family.owner.key.namespace(), index, value).await
+    }
+
+    /// As [`Context::list_by_in`].
+    pub async fn list_by_in(
+        &self,
+        namespace: Option<&str>,
+        index: &str,
+        value: &str,
+    ) -> Result<Vec<DynamicObject>, Failure> {
+        self.family()
+            .list_by(&self.kind, namespace, index, value)
+            .await?
+            .iter()
+            .map(|it| self.decode(it))
+            .collect()
+    }
+
     /// As [`Context::apply`].
     pub async fn apply(&self, child: DynamicObject) -> Result<DynamicObject, Failure> {
         let wanted = self.family().want(&self.kind, &child.metadata)?;

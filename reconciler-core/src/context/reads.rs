@@ -47,4 +47,39 @@ impl<K: Object> Context<K> {
             .map(|it| self.typed(it))
             .collect()
     }
+
+    /// As [`list`](Self::list), for the objects that have `value` in an [index](crate::Watch::index) of `T`. Only the
+    /// declarations that have this index are searched.
+    ///
+    /// ```
+    /// # use {k8s_openapi::api::core::v1::{Pod, ServiceAccount}, kube::ResourceExt, reconciler_core::prelude::*};
+    /// # async fn example(account: &ServiceAccount, ctx: &Context<ServiceAccount>) -> Result<(), Failure> {
+    /// let users: Vec<Pod> = ctx.list_by("account", &account.name_any()).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn list_by<T: Object>(&self, index: &str, value: &str) -> Result<Vec<T>, Failure> {
+        self.list_by_in(self.subject.key.namespace(), index, value).await
+    }
+
+    /// As [`list_by`](Self::list_by), in another namespace, or with `None` in all that are declared.
+    ///
+    /// ```
+    /// # use {k8s_openapi::api::core::v1::Pod, reconciler_core::prelude::*};
+    /// # async fn example(ctx: &Context<Pod>) -> Result<(), Failure> {
+    /// let neighbours: Vec<Pod> = ctx.list_by_in(None, "node", "worker-1").await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn list_by_in<T: Object>(
+        &self,
+        namespace: Option<&str>,
+        index: &str,
+        value: &str,
+    ) -> Result<Vec<T>, Failure> {
+        self.family()
+            .list_by(&Kind::of::<T>(), namespace, index, value)
+            .await?
+            .iter()
+            .map(|it| self.typed(it))
+            .collect()
+    }
 }

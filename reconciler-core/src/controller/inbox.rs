@@ -111,6 +111,7 @@ impl Letters {
             && let Notice::Changed(last) = &mut letter.notice
         {
             last.previous = first.previous;
+            last.refiled |= first.refiled;
             // A deletion that the watch showed itself stays witnessed.
             last.listed |= first.listed && !last.deleted;
             letter.is_folded = true;
@@ -148,6 +149,7 @@ mod tests {
                 previous: Some(state(uid, version - 1)),
                 deleted,
                 listed: false,
+                refiled: false,
             };
             inbox.put(None, &Reach::CLUSTER, &Notice::Changed(change));
         };

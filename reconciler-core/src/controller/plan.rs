@@ -118,6 +118,7 @@ impl Plan {
             tie: declaration.tie,
             adopts: declaration.adopts,
             recreates: declaration.recreates,
+            indexes: settings.indexes_of(declaration),
         });
         let recorder = || {
             Recorder::new(

@@ -36,6 +36,8 @@ struct Releaser<'a> {
     holders: Holders<'a>,
     /// The targets to look at, with when that is due and how often it has been in vain.
     suspects: BTreeMap<Target, (Instant, u32)>,
+    /// When the first of them is due.
+    next_due: Option<Instant>,
 }
 
 /// Each target is released by the replica that leads its key.
@@ -46,14 +48,15 @@ pub(crate) async fn release_targets(env: Arc<Env>, leadership: Leadership) -> In
         inbox.listen_to(&env.declared[protection.source].source, Some(protection.source));
     }
     let holders = Holders::new(&env.protections, &env.claim);
-    let mut releaser = Releaser { env: &env, leadership: &leadership, holders, suspects: BTreeMap::new() };
+    let mut releaser =
+        Releaser { env: &env, leadership: &leadership, holders, suspects: BTreeMap::new(), next_due: None };
     for object in env.primary.objects() {
         releaser.holders.update(&object.key, Some(&object));
     }
     releaser.suspect_all();
     let (mut buckets, mut batch) = (leadership.subscribe(), Vec::new());
     loop {
-        let due = releaser.suspects.values().map(|(due, _)| *due).min();
+        let due = releaser.next_due;
         tokio::select! {
             biased;
             () = sleep_until(due.unwrap_or_else(|| after(Duration::MAX))) => releaser.release_due().await,
@@ -102,6 +105,7 @@ impl<'a> Releaser<'a> {
     fn suspect(&mut self, target: Target) {
         if !self.holders.is_named(&target) {
             let soon = after(GATHER);
+            self.next_due = Some(self.next_due.map_or(soon, |due| due.min(soon)));
             self.suspects.entry(target).and_modify(|(due, _)| *due = soon.min(*due)).or_insert((soon, 0));
         }
     }
@@ -131,6 +135,7 @@ impl<'a> Releaser<'a> {
                 self.suspects.insert(target.clone(), (after(RETRIES.after(tries)), tries.saturating_add(1)));
             }
         }
+        self.next_due = self.suspects.values().map(|(due, _)| *due).min();
     }
 
     /// Returns the targets that must be looked at again.

@@ -13,13 +13,13 @@ use md5::{Digest, Md5};
 use super::watch::{Declaration, Watch};
 use crate::{
     admission::Defaults,
-    api::{Kind, ObjectKey, names},
+    api::{Kind, ObjectKey, RawObject, names},
     backoff::Backoff,
     claim::{Claim, Class},
     definition::{CrdRecipe, FinalizerName, StatusWrites},
     env::Tie,
     protection::{Protection, Protections},
-    source::{Namespaces, Scope},
+    source::{Namespaces, Scope, UserIndex},
 };
 
 /// Kubernetes acts on these itself, and removes them.
@@ -78,6 +78,19 @@ impl Settings {
     pub(super) fn namespaces_of<'a>(&'a self, declaration: &'a Declaration) -> &'a Namespaces {
         let inherited = if declaration.scope.kind.namespaced { &self.namespaces } else { &Namespaces::All };
         declaration.namespaces.as_ref().unwrap_or(inherited)
+    }
+
+    /// They see each object with its defaults, as all the user's code does.
+    pub(super) fn indexes_of(&self, declaration: &Declaration) -> Vec<UserIndex> {
+        let defaulting = |index: &UserIndex| {
+            let (plain, defaults, kind) =
+                (index.clone(), self.defaults.clone(), declaration.scope.kind.clone());
+            let values = move |object: &RawObject| {
+                plain.values(defaults.apply(|| kind.clone(), object)?.as_ref().unwrap_or(object))
+            };
+            UserIndex::new(index.name().into(), Box::new(values))
+        };
+        declaration.indexes.iter().map(defaulting).collect()
     }
 
     pub(super) fn field_manager(&self) -> &str {
@@ -179,6 +192,10 @@ impl Settings {
             let scope = &declaration.scope;
             let omissions = scope.omissions.check(declaration.owned);
             omissions.map_err(|problem| format!("the watch on {} {problem}", scope.kind))?;
+            let mut names = BTreeSet::new();
+            if let Some(second) = declaration.indexes.iter().find(|index| !names.insert(index.name())) {
+                return Err(format!("the watch on {} has two indexes named {:?}", scope.kind, second.name()));
+            }
             scope.check(self.namespaces_of(declaration))
         })
     }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     api::{DecodeError, Kind, Object, ObjectKey, RawObject},
     env::Tie,
-    source::{Change, Namespaces, Scope},
+    source::{Change, Namespaces, Scope, UserIndex},
 };
 
 type Filter = Box<dyn Fn(&Change) -> Result<bool, DecodeError> + Send>;
@@ -41,6 +41,7 @@ pub(crate) struct Declaration {
     pub(super) recreates: bool,
     pub(super) filters: Vec<Filter>,
     pub(super) mapper: Option<Mapper>,
+    pub(super) indexes: Vec<UserIndex>,
     pub(super) debounce: Option<Duration>,
 }
 
@@ -70,6 +71,7 @@ impl<T: DeserializeOwned> Watch<T> {
             recreates: false,
             filters: Vec::new(),
             mapper: None,
+            indexes: Vec::new(),
             debounce: None,
         };
         Self { declaration, kind: PhantomData }
@@ -114,6 +116,29 @@ impl<T: DeserializeOwned> Watch<T> {
     /// ```
     pub fn omit(mut self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
         paths.into_iter().for_each(|path| self.declaration.scope.omissions.add(path.as_ref()));
+        self
+    }
+
+    /// Files each object under the `values` that it gives, so that [`list_by`](crate::Context::list_by) finds those
+    /// with one value, however many others there are.
+    ///
+    /// `values` must depend on the object alone, and must not block. An object that does not fit `T`, or for which it
+    /// panics, is left out. That is logged, and each reader that may miss it gets a Warning event `NotIndexed`.
+    ///
+    /// ```
+    /// # use {k8s_openapi::api::core::v1::Pod, reconciler_core::Watch};
+    /// let pods = Watch::<Pod>::new().index("node", |pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()));
+    /// ```
+    pub fn index<Values: IntoIterator<Item: Into<String>>>(
+        mut self,
+        name: impl Into<String>,
+        values: impl Fn(&T) -> Values + Send + Sync + 'static,
+    ) -> Self {
+        let kind = self.declaration.scope.kind.name().to_owned();
+        let values = move |object: &RawObject| {
+            Ok(values(&object.decode_as(&kind)?).into_iter().map(Into::into).collect())
+        };
+        self.declaration.indexes.push(UserIndex::new(name.into(), Box::new(values)));
         self
     }
 

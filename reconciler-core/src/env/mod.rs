@@ -16,7 +16,7 @@ use crate::{
     failures::misuse,
     outcome::Failure,
     protection::Protections,
-    source::Source,
+    source::{Source, UserIndex},
 };
 
 /// How many different faults of the set-up are remembered as logged.
@@ -52,6 +52,7 @@ pub(crate) struct Declared {
     pub(crate) tie: Tie,
     pub(crate) adopts: bool,
     pub(crate) recreates: bool,
+    pub(crate) indexes: Vec<UserIndex>,
 }
 
 /// How the objects of an owned kind belong to those that write them.

@@ -126,8 +126,14 @@ impl Env {
         let id = self.declared.len() + sources.made;
         sources.made += 1;
         sources.unheard.insert(id);
-        let declared =
-            Arc::new(Declared { source, owned: true, tie: Tie::Controlled, adopts: false, recreates: false });
+        let declared = Arc::new(Declared {
+            source,
+            owned: true,
+            tie: Tie::Controlled,
+            adopts: false,
+            recreates: false,
+            indexes: Vec::new(),
+        });
         sources.by_id.insert(id, declared.clone());
         Ok((id, declared))
     }

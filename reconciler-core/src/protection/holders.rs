@@ -73,6 +73,7 @@ impl<'a> Holders<'a> {
     /// An object that may name `target`, and why that cannot be told.
     pub(crate) fn doubt_about(&self, target: &Target) -> Option<(&ObjectKey, &Failure)> {
         let home = self.protections.home_of(target);
-        self.unreadable.iter().find(|(key, _)| home.is_none() || key.namespace() == home)
+        let first = self.unreadable.range(ObjectKey::new(home, "")..).next();
+        first.filter(|(key, _)| home.is_none() || key.namespace() == home)
     }
 }

@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use kube::core::{Expression, Selector};
+use kube::core::Selector;
 
 use super::{
     Source,
     cache::Cache,
     health::Health,
     readers::Query,
-    store::{Change, Index, Store},
+    searches::{Criterion, Search},
+    store::Change,
+    terms::{Clue, Index, UserIndex},
 };
 use crate::{
     api::{ObjectKey, RawObject},
@@ -37,26 +39,42 @@ impl Source {
         namespace: Option<&str>,
         selector: &Selector,
     ) -> Result<Found, Failure> {
-        let query = Query::Matching { namespace: namespace.map(str::to_owned), selector: selector.clone() };
-        self.readers.lock().track(reader, query);
-        let labels = Vec::from_iter(selector.clone().into_iter().filter_map(|expression| match expression {
-            Expression::Equal(key, value) => Some(Index::label(&key, &value)),
-            _ => None,
-        }));
-        let candidates = |store: &mut Store| {
-            let by_label = labels.iter().map(|label| store.keys_by(Index::Label, label));
-            by_label.min_by_key(BTreeSet::len).unwrap_or_else(|| store.keys_in(namespace))
-        };
-        let mut found = self.read_all(namespace, candidates).await?;
+        let criterion = Criterion::Labels(selector.clone().into_iter().collect());
+        let mut found = self.search(reader, namespace, criterion).await?;
         found.retain(|object| object.matches(selector));
         Ok(found)
+    }
+
+    /// The objects in `namespace`, or in any, that have `value` in `index`.
+    pub(crate) async fn list_by(
+        &self,
+        reader: &ObjectKey,
+        namespace: Option<&str>,
+        index: &UserIndex,
+        value: &str,
+    ) -> Result<Found, Failure> {
+        let mut found = self.search(reader, namespace, Criterion::Value(index.clone(), value.into())).await?;
+        found.retain(|object| index.values(object).is_ok_and(|values| values.iter().any(|it| it == value)));
+        Ok(found)
+    }
+
+    /// An object in `namespace`, or in any, that [`list_by`](Self::list_by) has passed over, and why.
+    pub(crate) fn unindexed(
+        &self,
+        namespace: Option<&str>,
+        index: &UserIndex,
+    ) -> Option<(ObjectKey, Failure)> {
+        let (term, failure) =
+            (index.term_of_failures(), |it: &Arc<RawObject>| Some((it.key.clone(), index.values(it).err()?)));
+        self.caches_in(namespace)
+            .iter()
+            .find_map(|cache| cache.store().filed_under(&term, namespace).find_map(failure))
     }
 
     /// The objects that name `owner` as their controller, in its namespace if it has one.
     pub(crate) async fn controlled_by(&self, owner: &RawObject) -> Result<Found, Failure> {
         self.readers.lock().track(&owner.key, Query::Children);
-        let candidates = |store: &mut Store| store.keys_by(Index::Controller, &owner.uid);
-        let mut found = self.read_all(owner.key.namespace(), candidates).await?;
+        let mut found = self.read_all(owner.key.namespace(), &[Index::Controller.clue(&owner.uid)]).await?;
         found.retain(|object| object.controller.as_ref().is_some_and(|it| *it.uid == *owner.uid));
         Ok(found)
     }
@@ -77,9 +95,7 @@ impl Source {
                 Health::Refused(cause) if serves_any => {
                     tracing::warn!(cause, "children in a namespace that is refused are left as they are");
                 }
-                _ => found.extend(
-                    self.read_in(&cache, namespace, |store| store.keys_by(Index::Hold, annotation)).await?,
-                ),
+                _ => found.extend(self.read_in(&cache, namespace, &[Index::Hold.clue(annotation)]).await?),
             }
         }
         found.retain(|object| object.holds().contains_key(annotation));
@@ -116,14 +132,27 @@ impl Source {
         self.readers.lock().within(namespace)
     }
 
-    async fn read_all(
+    /// Returns the candidates, which the caller must check.
+    async fn search(
         &self,
+        reader: &ObjectKey,
         namespace: Option<&str>,
-        candidates: impl Fn(&mut Store) -> BTreeSet<ObjectKey>,
+        criterion: Criterion,
     ) -> Result<Found, Failure> {
+        if matches!(&criterion, Criterion::Labels(expressions) if !expressions.is_empty()) {
+            // Even without a clue: only this index tells that an object was relabelled.
+            self.caches_in(namespace).iter().for_each(|cache| cache.store().require(&Index::Label));
+        }
+        let clues = criterion.clues();
+        let search = Search { namespace: namespace.map(Into::into), criterion };
+        self.readers.lock().track(reader, Query::Search(search.into()));
+        self.read_all(namespace, &clues).await
+    }
+
+    async fn read_all(&self, namespace: Option<&str>, clues: &[Clue]) -> Result<Found, Failure> {
         let mut found = Vec::new();
         for cache in self.caches_in(namespace) {
-            found.extend(self.read_in(&cache, namespace, &candidates).await?);
+            found.extend(self.read_in(&cache, namespace, clues).await?);
         }
         Ok(found)
     }
@@ -132,11 +161,11 @@ impl Source {
         &self,
         cache: &Cache,
         namespace: Option<&str>,
-        candidates: impl Fn(&mut Store) -> BTreeSet<ObjectKey>,
+        clues: &[Clue],
     ) -> Result<Found, Failure> {
         require_synced(cache)?;
-        let (keys, mut found) = (candidates(&mut cache.store()), Vec::new());
-        for key in keys.iter().filter(|key| namespace.is_none() || key.namespace() == namespace) {
+        let (keys, mut found) = (cache.store().candidates(clues, namespace), Vec::new());
+        for key in &keys {
             found.extend(self.read_or_fail(key).await?);
         }
         Ok(found)

@@ -14,7 +14,9 @@ mod pages;
 mod readers;
 mod requests;
 mod scope;
+mod searches;
 mod store;
+mod terms;
 mod watches;
 mod wire;
 
@@ -31,6 +33,7 @@ pub(crate) use self::{
     requests::surely_changed_nothing,
     scope::{Namespaces, Reach, Scope},
     store::Change,
+    terms::UserIndex,
     watches::Watches,
 };
 use self::{readers::Readers, watches::Share};

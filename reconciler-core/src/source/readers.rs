@@ -1,22 +1,20 @@
 //! What each object's last pass read of one source, to wake it when that changes.
 
 use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet, btree_map::Entry::Occupied},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-use kube::core::{Selector, SelectorExt};
-
-use super::store::Change;
+use super::{
+    searches::{Search, Searches},
+    store::Change,
+};
 use crate::api::ObjectKey;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(PartialEq)]
 pub(super) enum Query {
     Named(ObjectKey),
-    Matching {
-        namespace: Option<String>,
-        selector: Selector,
-    },
+    Search(Arc<Search>),
     /// Their changes reach the reader as their owner. It is noted for when the kind recovers.
     Children,
 }
@@ -24,13 +22,14 @@ pub(super) enum Query {
 #[derive(Default)]
 pub(super) struct Readers {
     reads: BTreeMap<ObjectKey, Reads>,
-    by_name: BTreeMap<ObjectKey, BTreeSet<ObjectKey>>,
-    by_selector: BTreeMap<Option<String>, BTreeMap<ObjectKey, Vec<Selector>>>,
+    /// What was read, then by whom. Most objects have one reader, for whom a set of its own would be large.
+    by_name: BTreeSet<(ObjectKey, Option<ObjectKey>)>,
+    searches: Searches,
 }
 
 #[derive(Default)]
 struct Reads {
-    earlier: Vec<Query>,
+    earlier: Box<[Query]>,
     this_pass: Vec<Query>,
 }
 
@@ -51,31 +50,31 @@ impl Readers {
 
     /// Forgets what the pass that has just ended did not read again.
     pub(super) fn end_pass(&mut self, reader: &ObjectKey) {
-        let Some(Reads { earlier, mut this_pass }) = self.reads.remove(reader) else { return };
-        if earlier != this_pass {
-            earlier.into_iter().for_each(|query| self.unindex(reader, query));
-            this_pass.iter().for_each(|query| self.index(reader, query));
+        let Some(reads) = self.reads.get_mut(reader) else { return };
+        let this_pass = std::mem::take(&mut reads.this_pass);
+        if *reads.earlier == this_pass {
+            return;
         }
+        let earlier = self.reads.remove(reader).map(|reads| reads.earlier);
+        earlier.into_iter().flatten().for_each(|query| self.unindex(reader, query));
+        this_pass.iter().for_each(|query| self.index(reader, query));
         if !this_pass.is_empty() {
-            this_pass.shrink_to_fit();
-            self.reads.insert(reader.clone(), Reads { earlier: this_pass, this_pass: Vec::new() });
+            self.reads.insert(reader.clone(), Reads { earlier: this_pass.into(), this_pass: Vec::new() });
         }
     }
 
-    /// `skips_states` says that the object had other states in between, which may have matched any selector.
+    /// `skips_states` says that the object had other states in between.
     pub(super) fn of(&self, change: &Change, skips_states: bool) -> BTreeSet<ObjectKey> {
         let key = &change.object.key;
-        let mut readers = self.by_name.get(key).cloned().unwrap_or_default();
-        // An object that stops matching is a change to the result too.
-        let states = change.previous.iter().chain([&change.object]);
-        let labels = LazyCell::new(|| Vec::from_iter(states.map(|state| state.labels())));
-        let concerns =
-            |selector: &Selector| skips_states || labels.iter().any(|labels| selector.matches(labels));
-        for namespace in [None, key.namespace().map(str::to_owned)] {
-            let selectors = self.by_selector.get(&namespace).into_iter().flatten();
-            readers.extend(
-                selectors.filter(|(_, all)| all.iter().any(concerns)).map(|(reader, _)| reader.clone()),
-            );
+        let by_name = self.by_name.range((key.clone(), None)..).take_while(|(read, _)| read == key);
+        let mut readers = BTreeSet::from_iter(by_name.filter_map(|(_, reader)| reader.clone()));
+        if skips_states && change.refiled {
+            // Any search may have found one of those.
+            readers.extend(self.searches.near(key).cloned());
+        } else {
+            // An object that stops matching is a change to the result too.
+            let states = change.previous.iter().chain([&change.object]);
+            readers.extend(states.flat_map(|state| self.searches.finding(state)).cloned());
         }
         readers
     }
@@ -85,7 +84,7 @@ impl Readers {
         let reaches = |reader: &ObjectKey, query: &Query| {
             let asked = match query {
                 Query::Named(key) => key.namespace(),
-                Query::Matching { namespace, .. } => namespace.as_deref(),
+                Query::Search(search) => search.namespace.as_deref(),
                 Query::Children => reader.namespace(),
             };
             namespace.is_none() || asked.is_none() || asked == namespace
@@ -98,38 +97,16 @@ impl Readers {
 
     fn index(&mut self, reader: &ObjectKey, query: &Query) {
         match query {
-            Query::Named(key) => {
-                self.by_name.entry(key.clone()).or_default().insert(reader.clone());
-            }
-            Query::Matching { namespace, selector } => {
-                let readers = self.by_selector.entry(namespace.clone()).or_default();
-                let selectors = readers.entry(reader.clone()).or_default();
-                if !selectors.contains(selector) {
-                    selectors.push(selector.clone());
-                }
-            }
+            Query::Named(key) => drop(self.by_name.insert((key.clone(), Some(reader.clone())))),
+            Query::Search(search) => self.searches.add(search, reader),
             Query::Children => {}
         }
     }
 
     fn unindex(&mut self, reader: &ObjectKey, query: Query) {
         match query {
-            Query::Named(key) => {
-                if let Occupied(mut readers) = self.by_name.entry(key) {
-                    readers.get_mut().remove(reader);
-                    if readers.get().is_empty() {
-                        readers.remove();
-                    }
-                }
-            }
-            Query::Matching { namespace, .. } => {
-                if let Occupied(mut readers) = self.by_selector.entry(namespace) {
-                    readers.get_mut().remove(reader);
-                    if readers.get().is_empty() {
-                        readers.remove();
-                    }
-                }
-            }
+            Query::Named(key) => drop(self.by_name.remove(&(key, Some(reader.clone())))),
+            Query::Search(search) => self.searches.remove(&search, reader),
             Query::Children => {}
         }
     }
@@ -137,10 +114,11 @@ impl Readers {
 
 #[cfg(test)]
 mod tests {
+    use kube::core::Expression;
     use serde_json::json;
 
     use super::*;
-    use crate::api::RawObject;
+    use crate::{api::RawObject, source::searches::Criterion};
 
     fn relabelled(from: &str, to: &str) -> Change {
         let tier = |tier| {
@@ -148,14 +126,18 @@ mod tests {
                 json!({"name": "a", "namespace": "ns", "resourceVersion": "1", "labels": {"tier": tier}});
             RawObject::from_metadata(&metadata)
         };
-        Change { object: tier(to), previous: Some(tier(from)), deleted: false, listed: false }
+        Change {
+            object: tier(to),
+            previous: Some(tier(from)),
+            deleted: false,
+            listed: false,
+            refiled: from != to,
+        }
     }
 
     fn web_in(namespace: &str) -> Query {
-        Query::Matching {
-            namespace: Some(namespace.into()),
-            selector: Selector::from_iter([("tier", "web")]),
-        }
+        let criterion = Criterion::Labels(vec![Expression::Equal("tier".into(), "web".into())]);
+        Query::Search(Search { namespace: Some(namespace.into()), criterion }.into())
     }
 
     #[test]
@@ -166,7 +148,8 @@ mod tests {
         assert_eq!(readers.of(&relabelled("db", "web"), false), [reader.clone()].into());
         assert_eq!(readers.of(&relabelled("web", "db"), false), [reader].into());
         assert!(readers.of(&relabelled("db", "db"), false).is_empty());
-        assert_eq!(readers.of(&relabelled("db", "db"), true).len(), 1);
+        assert!(readers.of(&relabelled("db", "db"), true).is_empty());
+        assert_eq!(readers.of(&Change { refiled: true, ..relabelled("db", "db") }, true).len(), 1);
     }
 
     #[test]
@@ -177,6 +160,6 @@ mod tests {
         readers.end_pass(&reader);
         assert_eq!(readers.of(&relabelled("db", "db"), false).len(), 1);
         readers.end_pass(&reader);
-        assert!(readers.reads.is_empty() && readers.by_name.is_empty() && readers.by_selector.is_empty());
+        assert!(readers.reads.is_empty() && readers.by_name.is_empty() && readers.searches.is_empty());
     }
 }

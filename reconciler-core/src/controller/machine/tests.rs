@@ -109,7 +109,10 @@ impl Sim {
         let uid = previous.as_ref().map_or_else(|| model.revision.to_string(), |it| it.uid.to_string());
         let object = RawObject::sample(&n.to_string(), &uid, &model.revision.to_string());
         model.objects.extend((!deleted).then(|| (n, object.clone())));
-        model.watch.push_back((Change { object: object.clone(), previous, deleted, listed: false }, foreign));
+        model.watch.push_back((
+            Change { object: object.clone(), previous, deleted, listed: false, refiled: false },
+            foreign,
+        ));
         object.version.clone()
     }
 

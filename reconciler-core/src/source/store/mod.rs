@@ -12,7 +12,8 @@ use std::{
 
 use tokio::sync::oneshot;
 
-pub(super) use self::index::Index;
+use self::index::{Indexes, Pending};
+use super::terms::{Clue, Index, Term};
 use crate::api::{ObjectKey, RawObject, Version};
 
 /// What is known about one key.
@@ -34,6 +35,8 @@ pub(crate) struct Change {
     /// Found by a list, which skips what happened in between and, after a restore of etcd, may even
     /// go back in time.
     pub(crate) listed: bool,
+    /// The update has changed which searches find the object.
+    pub(crate) refiled: bool,
 }
 
 #[derive(Default)]
@@ -41,8 +44,7 @@ pub(crate) struct Store {
     watched: BTreeMap<ObjectKey, Dated<Arc<RawObject>>>,
     /// What we know that the watch has yet to show.
     ahead: BTreeMap<ObjectKey, Dated<Ahead>>,
-    /// Of `watched`. Each is built when it is first asked.
-    indexes: BTreeMap<Index, index::Keys>,
+    indexes: Indexes,
     position: Option<Version>,
     lists_begun: u64,
 }
@@ -62,6 +64,15 @@ enum Ahead {
 }
 
 impl Ahead {
+    /// What an index needs to know. Nothing finds an object that is gone.
+    fn pending<'a>(&'a self, key: &'a ObjectKey) -> Option<Pending<'a>> {
+        match self {
+            Self::Written(object, _) => Some((key, Some(object))),
+            Self::Unknown => Some((key, None)),
+            Self::Gone(_) => None,
+        }
+    }
+
     /// Whether a watch or list that has `shown` this has caught up.
     fn is_reached_by(&self, shown: &RawObject, deleted: bool) -> bool {
         match self {
@@ -110,7 +121,7 @@ impl Store {
     }
 
     /// The keys that may exist in `namespace`, or in any.
-    pub(crate) fn keys_in(&self, namespace: Option<&str>) -> BTreeSet<ObjectKey> {
+    fn keys_in(&self, namespace: Option<&str>) -> BTreeSet<ObjectKey> {
         let first = ObjectKey::new(namespace, "");
         let inside = |key: &&ObjectKey| namespace.is_none() || key.namespace() == namespace;
         let watched = self.watched.range(&first..).map(|(key, _)| key).take_while(inside);
@@ -118,19 +129,23 @@ impl Store {
         watched.chain(ahead).cloned().collect()
     }
 
-    /// The keys that may have `term` in `index`.
-    pub(crate) fn keys_by(&mut self, index: Index, term: &str) -> BTreeSet<ObjectKey> {
-        let keys = self.indexes.entry(index).or_insert_with(|| {
-            let mut keys = index::Keys::default();
-            self.watched.values().for_each(|entry| keys.replace(index, None, Some(&entry.value)));
-            keys
-        });
-        let ahead = self.ahead.iter().filter(|(_, ahead)| match &ahead.value {
-            Ahead::Written(object, _) => index.terms(object).iter().any(|it| it == term),
-            Ahead::Gone(_) => false,
-            Ahead::Unknown => true,
-        });
-        keys.with(term).chain(ahead.map(|(key, _)| key)).cloned().collect()
+    /// The keys in `namespace`, or in any, that may meet all of `clues`.
+    pub(super) fn candidates(&mut self, clues: &[Clue], namespace: Option<&str>) -> BTreeSet<ObjectKey> {
+        clues.iter().for_each(|clue| self.require(&clue.index));
+        self.indexes.candidates(clues, namespace).unwrap_or_else(|| self.keys_in(namespace))
+    }
+
+    /// The objects in `namespace`, or in any, that may have `term` in an index that is built.
+    pub(super) fn filed_under<'a>(
+        &'a self,
+        term: &'a Term,
+        namespace: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a Arc<RawObject>> {
+        self.indexes.with(std::slice::from_ref(term), namespace).filter_map(|key| self.last_known(key))
+    }
+
+    pub(super) fn require(&mut self, index: &Index) {
+        self.indexes.require(index, self.watched.values().map(|entry| &*entry.value), pending(&self.ahead));
     }
 
     /// The server answered a read or write with `object`.
@@ -186,8 +201,9 @@ impl Store {
         if self.ahead.get(&object.key).is_some_and(|ahead| ahead.value.is_reached_by(&object, deleted)) {
             self.ahead.remove(&object.key);
         }
-        let previous = self.replace(&object.key, (!deleted).then_some(&object));
-        Change { object, previous, deleted, listed: false }
+        let (previous, refiled) = self.replace(&object.key, (!deleted).then_some(&object));
+        self.tidy_indexes();
+        Change { object, previous, deleted, listed: false, refiled }
     }
 
     pub(crate) fn watch_reached(&mut self, version: Version) {
@@ -222,16 +238,17 @@ impl Store {
     }
 
     fn take_listed(&mut self, object: Arc<RawObject>, changes: &mut Vec<Change>) {
-        let mut previous = self.replace(&object.key, Some(&object));
+        let (mut previous, refiled) = self.replace(&object.key, Some(&object));
         changes.extend(previous.take_if(|namesake| namesake.uid != object.uid).map(missing_from_list));
         // After a restore of etcd, a version is given out a second time.
         let differs = |previous: &Arc<RawObject>| {
-            previous.version != object.version
+            refiled
+                || previous.version != object.version
                 || previous.generation != object.generation
                 || previous.status_text() != object.status_text() && previous.status() != object.status()
         };
         if previous.as_ref().is_none_or(differs) {
-            changes.push(Change { object, previous, deleted: false, listed: true });
+            changes.push(Change { object, previous, deleted: false, listed: true, refiled });
         }
     }
 
@@ -259,6 +276,7 @@ impl Store {
                 }
             }
         });
+        self.tidy_indexes();
         self.position = Some(version);
         missing.into_values().map(missing_from_list).collect()
     }
@@ -274,22 +292,37 @@ impl Store {
     }
 
     fn put_ahead(&mut self, key: &ObjectKey, value: Ahead) {
+        value.pending(key).into_iter().for_each(|pending| self.indexes.put_ahead(pending));
         self.ahead.insert(key.clone(), Dated { value, list: self.lists_begun });
+        self.tidy_indexes();
     }
 
-    fn replace(&mut self, key: &ObjectKey, object: Option<&Arc<RawObject>>) -> Option<Arc<RawObject>> {
+    fn tidy_indexes(&mut self) {
+        if self.indexes.is_cluttered(self.ahead.len()) {
+            self.indexes.reset_ahead(pending(&self.ahead));
+        }
+    }
+
+    /// Returns the previous state, and whether the key is [refiled](Change::refiled).
+    fn replace(
+        &mut self,
+        key: &ObjectKey,
+        object: Option<&Arc<RawObject>>,
+    ) -> (Option<Arc<RawObject>>, bool) {
         let previous = match object.cloned() {
             Some(value) => self.watched.insert(key.clone(), Dated { value, list: self.lists_begun }),
             None => self.watched.remove(key),
         };
         let previous = previous.map(|entry| entry.value);
-        for (index, keys) in &mut self.indexes {
-            keys.replace(*index, previous.as_deref(), object.map(Arc::as_ref));
-        }
-        previous
+        let refiled = self.indexes.replace(previous.as_deref(), object.map(Arc::as_ref));
+        (previous, refiled)
     }
 }
 
+fn pending(ahead: &BTreeMap<ObjectKey, Dated<Ahead>>) -> impl Iterator<Item = Pending<'_>> {
+    ahead.iter().filter_map(|(key, ahead)| ahead.value.pending(key))
+}
+
 fn missing_from_list(object: Arc<RawObject>) -> Change {
-    Change { object, previous: None, deleted: true, listed: true }
+    Change { object, previous: None, deleted: true, listed: true, refiled: false }
 }

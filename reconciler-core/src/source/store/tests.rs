@@ -1,4 +1,10 @@
+use kube::core::Expression;
+
 use super::*;
+
+fn clues(labels: &[(&str, &str)]) -> Vec<Clue> {
+    labels.iter().filter_map(|&(key, value)| Clue::of(&Expression::Equal(key.into(), value.into()))).collect()
+}
 
 fn a(version: &str) -> Arc<RawObject> {
     RawObject::sample("a", "uid", version)
@@ -151,7 +157,7 @@ fn an_index_follows_the_watch_and_our_writes() {
             &serde_json::json!({"name": name, "resourceVersion": version, "labels": {"tier": tier}}),
         )
     };
-    let web = |store: &mut Store| format!("{:?}", store.keys_by(Index::Label, &Index::label("tier", "web")));
+    let web = |store: &mut Store| format!("{:?}", store.candidates(&clues(&[("tier", "web")]), None));
     let mut store = Store::default();
     list(&mut store, &[tier("a", "web", "1"), tier("b", "db", "2")], "2");
     assert_eq!(web(&mut store), "{a}");
@@ -160,4 +166,24 @@ fn an_index_follows_the_watch_and_our_writes() {
     assert_eq!(web(&mut store), "{b}");
     store.watch_showed(tier("b", "web", "5"), true);
     assert_eq!(web(&mut store), "{}");
+}
+
+#[test]
+fn a_search_visits_what_its_rarest_label_finds_in_its_namespace_also_under_a_lagging_watch() {
+    let shop = |namespace: usize, name: usize| {
+        RawObject::from_metadata(&serde_json::json!({
+            "namespace": namespace.to_string(), "name": name.to_string(), "resourceVersion": "5",
+            "labels": {"app": "shop", "instance": name.to_string()},
+        }))
+    };
+    let mut store = Store::default();
+    list(&mut store, &Vec::from_iter((0..1000).map(|n| shop(n % 10, n / 10))), "1");
+    for name in [7, 107] {
+        let clues = clues(&[("app", "shop"), ("instance", &name.to_string())]);
+        assert_eq!(store.candidates(&clues, Some("3")), [shop(3, name).key.clone()].into());
+        (100..200).for_each(|name| store.answered(&shop(3, name)));
+    }
+    store.unanswered(&shop(3, 0).key);
+    assert_eq!(store.candidates(&clues(&[("app", "other")]), Some("3")).len(), 1);
+    assert_eq!(store.candidates(&clues(&[("app", "other")]), Some("4")).len(), 0);
 }
