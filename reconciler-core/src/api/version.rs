@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 /// A `resourceVersion`. Those of one kind are ordered as decimals of any length (KEP-5504); an
 /// aggregated API server may use other strings, which are only equal or not.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Version(SmolStr);
 
 impl Version {

@@ -88,7 +88,7 @@ impl<K: Object> Context<K> {
 
     /// The controller's client. What a hook writes through it counts as someone else's change.
     pub fn client(&self) -> &Client {
-        &self.env.primary.endpoint.client
+        &self.env.client
     }
 
     /// The wall time. In a [replayable](crate::Operator::replayable) run it follows tokio's clock.

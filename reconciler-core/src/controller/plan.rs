@@ -131,6 +131,7 @@ impl Plan {
         };
         let env = Arc::new(Env {
             primary,
+            client: watches.map_or_else(|| settings.client.clone(), |it| it.minding_writes(&settings.client)),
             claim: settings.claim(),
             status: settings.status,
             clock,

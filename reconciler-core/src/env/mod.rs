@@ -4,6 +4,7 @@ mod on_demand;
 
 use std::{collections::BTreeSet, fmt::Display};
 
+use kube::Client;
 use parking_lot::Mutex;
 
 pub(crate) use self::on_demand::OnDemand;
@@ -25,6 +26,8 @@ const MAX_REPORTED: usize = 256;
 pub(crate) struct Env {
     /// The reconciled kind.
     pub(crate) primary: Source,
+    /// For hooks.
+    pub(crate) client: Client,
     pub(crate) claim: Claim,
     pub(crate) status: StatusWrites,
     pub(crate) clock: Clock,

@@ -74,12 +74,13 @@ impl Run {
             None => (Clock::System, Dice::unpredictable()),
         };
         let buckets = blueprint.election.as_ref().map_or(NonZeroU32::MIN, |rules| rules.buckets);
+        let watches = Watches::new(blueprint.election.is_some());
         let mut run = Self {
             blueprint,
             client: operator.client.clone(),
             clock,
             dice,
-            watches: Watches::default(),
+            watches,
             leadership: Leadership::new(buckets),
             controllers: Vec::new(),
             tasks: JoinSet::new(),
@@ -219,7 +220,7 @@ impl Run {
         task.spawn(async move {
             // A replica that cannot work must not take the objects from one that can.
             if stopping.run_until_cancelled(can_work(&envs, &watches)).await.is_some() {
-                candidate.campaign(|| watches.catch_up()).await;
+                candidate.campaign(&watches).await;
             }
         });
     }

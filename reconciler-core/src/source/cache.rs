@@ -16,7 +16,7 @@ use super::{
     scope::{Reach, Scope},
     store::{Change, Store},
 };
-use crate::api::Version;
+use crate::api::{ObjectKey, Version};
 
 /// A CRD or a role binding that was applied together with the operator takes a moment to have effect.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -25,11 +25,13 @@ pub(crate) struct Cache {
     pub(crate) scope: Scope,
     pub(crate) reach: Reach,
     store: Mutex<Store>,
-    /// The other caches that may hold the same objects. They are told of our writes too.
+    /// The other caches that may hold the same objects, in whatever shape. They are told of our writes too.
     pub(super) peers: Mutex<Vec<Weak<Cache>>>,
     listeners: Mutex<Vec<Weak<Listener>>>,
     progress: Sender<Progress>,
     keeps_managers: AtomicBool,
+    /// Its watch was interrupted, and a restore of etcd has not been ruled out yet.
+    pub(super) awaits_check: AtomicBool,
     /// Counts the requests for a fresh list.
     pub(super) relists: Sender<u64>,
 }
@@ -56,9 +58,19 @@ struct Progress {
 }
 
 impl Cache {
-    pub(super) fn new(scope: Scope, reach: Reach) -> Self {
-        let (store, peers, listeners, progress, keeps_managers, relists) = Default::default();
-        Self { scope, reach, store, peers, listeners, progress, keeps_managers, relists }
+    pub(super) fn new(scope: Scope, reach: Reach, store: Store) -> Self {
+        let (peers, listeners, progress, keeps_managers, awaits_check, relists) = Default::default();
+        Self {
+            scope,
+            reach,
+            store: store.into(),
+            peers,
+            listeners,
+            progress,
+            keeps_managers,
+            awaits_check,
+            relists,
+        }
     }
 
     /// The kind and its namespace, for people.
@@ -79,6 +91,15 @@ impl Cache {
 
     pub(super) fn store(&self) -> MutexGuard<'_, Store> {
         self.store.lock()
+    }
+
+    pub(super) fn peers_over(&self, key: &ObjectKey) -> Vec<Arc<Self>> {
+        self.peers
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|peer| peer.reach.covers(key.namespace()))
+            .collect()
     }
 
     pub(super) fn subscribe(&self, listener: &Arc<Listener>) {
@@ -140,7 +161,7 @@ impl Cache {
         self.request_relist();
     }
 
-    fn request_relist(&self) -> u64 {
+    pub(super) fn request_relist(&self) -> u64 {
         let mut request = 0;
         self.relists.send_modify(|requests| {
             *requests += 1;
@@ -150,9 +171,7 @@ impl Cache {
     }
 
     /// Resolves once the cache is as new as the server was at the call, or its reads fail until it is.
-    ///
-    /// It takes a list: on an idle kind, a watch does not learn the server's version.
-    pub(super) async fn catch_up(&self) {
+    pub(super) async fn refill(&self) {
         let request = self.request_relist();
         self.when(|progress| progress.listed >= request || progress.health.problem().is_some()).await;
     }

@@ -4,7 +4,13 @@
 //! replies are ordered, never lists again if a watch is refused with 410, and reopens a watch that
 //! the server keeps closing without a pause.
 
-use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::pending,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use kube::Client;
 use tokio::{
@@ -98,6 +104,7 @@ impl Follower {
         match self.cache.list(&self.client).await {
             Ok(version) => {
                 (self.position, self.check, self.refusing_since) = (Some(version), None, None);
+                self.cache.awaits_check.store(false, Relaxed);
                 self.cache.listed(request);
                 // Owners wait to write it, even if there is nothing to read.
                 if mem::take(&mut self.was_absent) {
@@ -168,6 +175,7 @@ impl Follower {
         let due = after(self.dice.jitter(delay));
         let (planned, planned_for) = self.check.unwrap_or((check, due));
         self.check = Some((check.max(planned), due.min(planned_for)));
+        self.cache.awaits_check.store(true, Relaxed);
     }
 
     fn next_pause(&mut self) -> Duration {
@@ -216,7 +224,10 @@ async fn until_list_is_due(cache: &Cache, client: &Client, planned: &mut Option<
         let ours = cache.store().position().cloned();
         match cache.pages(client).version().await {
             Ok(theirs) if ours.is_some_and(|ours| theirs < ours) => return cache.went_back(),
-            Ok(_) => *planned = None,
+            Ok(_) => {
+                *planned = None;
+                cache.awaits_check.store(false, Relaxed);
+            }
             // The list will say what is wrong, should it last.
             Err(_) => return,
         }

@@ -7,6 +7,7 @@ mod absence;
 mod cache;
 mod echo;
 mod follow;
+mod handover;
 mod health;
 mod listing;
 mod lookups;
@@ -29,6 +30,7 @@ pub(crate) use self::{
     absence::is_absent,
     cache::{Cache, Listener, Notice},
     echo::{Echo, Effect},
+    handover::Handover,
     health::Health,
     requests::surely_changed_nothing,
     scope::{Namespaces, Reach, Scope},

@@ -1,6 +1,6 @@
 //! Requests whose answers reach the cache, so that no later read is older.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
 use tokio::time::{Instant, timeout_at};
@@ -123,12 +123,12 @@ impl Source {
             store.answered_gone(theirs.as_ref().unwrap_or(object));
         };
         update(&cache);
-        for peer in cache.peers.lock().iter().filter_map(Weak::upgrade) {
-            if peer.health() == Health::Synced
-                && peer.reach.covers(object.key.namespace())
-                && peer.scope.surely_holds(object)
-            {
+        for peer in cache.peers_over(&object.key) {
+            let is_alike = peer.scope.kind == self.scope.kind && peer.health() == Health::Synced;
+            if is_alike && peer.scope.surely_holds(object) {
                 update(&peer);
+            } else if object.matches(&peer.scope.labels) || peer.store().last_known(&object.key).is_some() {
+                peer.store().missed_write();
             }
         }
     }
@@ -159,8 +159,9 @@ impl Doubt<'_> {
 
 impl Drop for Doubt<'_> {
     fn drop(&mut self) {
-        if let Some(key) = self.key {
-            self.source.tell(key, |store| store.unanswered(key));
+        if let Some((key, cache)) = self.key.and_then(|key| Some((key, self.source.cache_of(key)?))) {
+            cache.store().unanswered(key);
+            cache.peers_over(key).iter().for_each(|peer| peer.store().missed_write());
         }
     }
 }

@@ -14,9 +14,12 @@ use super::{
     listing::Position,
     pages::Pages,
     scope::Scope,
-    store::Change,
+    store::{Change, Checksum, Milestone},
 };
-use crate::api::{Endpoint, RawObject, Scanned, Version, open, within};
+use crate::{
+    api::{Endpoint, RawObject, Scanned, Version, open, within},
+    outcome::describe,
+};
 
 /// A kind whose page takes longer no longer keeps the other kinds waiting.
 const SLOW_PAGE: Duration = Duration::from_secs(15);
@@ -99,6 +102,40 @@ impl Cache {
         }
     }
 
+    /// Where the server stands, by a list that leaves the store and its watch alone. `None` if the cache needs a
+    /// real one, which will say what is wrong should that last.
+    pub(super) async fn survey(&self, client: &Client) -> Option<Milestone> {
+        let ours = self.store().position().cloned()?;
+        let (mut pages, mut content) = (self.pages(client), Checksum::default());
+        loop {
+            if pages.is_at_start() {
+                content = Checksum::default();
+            }
+            let count =
+                |item: Scanned<'_>| RawObject::new(item, false).iter().for_each(|it| content.toggle(it));
+            match timeout(SLOW_PAGE, pages.turn(count)).await {
+                Ok(Ok(None)) => {}
+                // An older version is that of a restore.
+                Ok(Ok(Some(version))) => {
+                    return (version >= ours).then_some(Milestone { version, content: Some(content) });
+                }
+                Ok(Err(error)) => {
+                    tracing::warn!(
+                        cause = describe(&error),
+                        "cannot compare {} with the server",
+                        self.subject()
+                    );
+                    return None;
+                }
+                Err(_) => {
+                    self.request_relist();
+                    self.fail_for_delay();
+                    return None;
+                }
+            }
+        }
+    }
+
     /// As a list that has no items, and no version.
     pub(super) fn list_nothing(&self) {
         self.store().list_began();
@@ -118,11 +155,15 @@ impl Cache {
                 return page;
             }
             if self.owes_list() && self.health().problem().is_none() {
-                let problem = format!("cannot list {}: no answer within {SLOW_PAGE:?}", self.subject());
-                tracing::warn!("{problem}; its reads fail until there is one");
-                self.set_health(Health::Failing(problem));
+                self.fail_for_delay();
             }
         }
+    }
+
+    fn fail_for_delay(&self) {
+        let problem = format!("cannot list {}: no answer within {SLOW_PAGE:?}", self.subject());
+        tracing::warn!("{problem}; its reads fail until there is one");
+        self.set_health(Health::Failing(problem));
     }
 
     /// Follows one watch from `version` until it ends or goes silent.
@@ -197,14 +238,21 @@ impl Cache {
                     let status = Status::failure("the server went back to an older version", "Expired");
                     return Err(kube::Error::Api(status.with_code(410).boxed()));
                 }
-                self.store().watch_reached(reached.clone());
+                let mut store = self.store();
+                if !store.has_skipped(&reached) {
+                    store.watch_reached(reached.clone());
+                }
                 *version = reached;
             }
             EventType::Added | EventType::Modified | EventType::Deleted => {
                 if let Some(object) = self.parse(event.object) {
                     *version = object.version.clone();
-                    let change = self.store().watch_showed(object, event.type_ == EventType::Deleted);
-                    self.announce([change]);
+                    let mut store = self.store();
+                    let is_news = !store.has_skipped(version);
+                    let change =
+                        is_news.then(|| store.watch_showed(object, event.type_ == EventType::Deleted));
+                    drop(store);
+                    self.announce(change);
                 }
             }
         }

@@ -8,6 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 
 use super::{Rules, seat::Seat};
+use crate::api::Version;
 
 #[derive(Clone, Debug)]
 pub(super) struct Board {
@@ -15,6 +16,9 @@ pub(super) struct Board {
     /// For a Lease that states no duration.
     lease_seconds: i32,
     seats: BTreeMap<Seat, Sighting>,
+    buckets: u32,
+    /// The newest version that was seen of any bucket of another count.
+    rivals_until: Option<Version>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,9 +44,19 @@ pub(super) fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
+pub(super) fn version_of(lease: &Lease) -> Option<Version> {
+    lease.metadata.resource_version.as_deref().map(Version::from)
+}
+
 impl Board {
     pub(super) fn new(rules: &Rules) -> Self {
-        Self { election: rules.name.clone(), lease_seconds: rules.lease_seconds, seats: BTreeMap::new() }
+        Self {
+            election: rules.name.clone(),
+            lease_seconds: rules.lease_seconds,
+            seats: BTreeMap::new(),
+            buckets: rules.buckets.get(),
+            rivals_until: None,
+        }
     }
 
     pub(super) fn saw(&mut self, lease: Lease, now: Instant) {
@@ -84,6 +98,11 @@ impl Board {
         })
     }
 
+    /// Whether no replica with another number of buckets can have worked on the keys since `lease` was written.
+    pub(super) fn is_after_rivals(&self, lease: &Lease) -> bool {
+        version_of(lease) > self.rivals_until
+    }
+
     pub(super) fn next_expiry(&self, now: Instant) -> Option<Instant> {
         self.seats.values().map(|sighting| sighting.expires).filter(|&expires| now < expires).min()
     }
@@ -94,6 +113,11 @@ impl Board {
 
     fn record(&mut self, lease: Lease, deleted: bool, now: Instant) {
         let Some(seat) = self.seat_of(&lease) else { return };
+        if matches!(seat, Seat::Bucket { of, .. } if of != self.buckets)
+            && version_of(&lease) > self.rivals_until
+        {
+            self.rivals_until = version_of(&lease);
+        }
         let expires = match self.seats.get(&seat) {
             Some(known) if !known.deleted && known.lease.spec == lease.spec => known.expires,
             _ => now + duration(&lease, self.lease_seconds),
@@ -192,6 +216,19 @@ pub(super) mod tests {
         board.saw(lease(ONLY, "a", 0), at(0));
         board.saw_list(vec![], at(100));
         assert_eq!(holder_at(&board, at(119)), Some("a"));
+    }
+
+    #[test]
+    fn a_release_is_outdated_by_a_later_bucket_of_another_count_even_when_that_is_gone() {
+        let stored = |seat, version: &str| {
+            let mut lease = lease(seat, "", 0);
+            lease.metadata.resource_version = Some(version.into());
+            lease
+        };
+        let (mut board, at) = (board(), seconds());
+        assert!(board.is_after_rivals(&stored(ONLY, "9")));
+        board.saw_deleted(stored(Seat::Bucket { index: 0, of: 2 }, "10"), at(0));
+        assert!(!board.is_after_rivals(&stored(ONLY, "9")) && board.is_after_rivals(&stored(ONLY, "11")));
     }
 
     #[test]

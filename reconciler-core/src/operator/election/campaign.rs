@@ -12,18 +12,19 @@ use super::{
     hold::Contender,
     plan::{Order, Wish},
 };
+use crate::source::Watches;
 
 impl Candidate {
-    /// Opens a term for each bucket that this replica gains, after awaiting `catch_up`. Ends after
+    /// Opens a term for each bucket that this replica gains, once `watches` have caught up. Ends after
     /// shutdown, when every bucket is drained and released.
-    pub(in crate::operator) async fn campaign<F: Future<Output = ()>>(self, catch_up: impl Fn() -> F) {
+    pub(in crate::operator) async fn campaign(self, watches: &Watches) {
         info!(identity = self.leases.identity(), buckets = self.rules.buckets, "joining the election");
         let (clearances, requests) = mpsc::unbounded_channel();
         let orders: Vec<_> =
             self.rules.seats().map(|_| watch::Sender::new(Order { wish: Wish::Wait, lease: None })).collect();
         let contenders = self.rules.seats().zip(&orders).enumerate().map(|(index, (seat, orders))| {
             let (orders, clearances) = (orders.subscribe(), clearances.clone());
-            Contender { candidate: &self, index, seat, orders, clearances }
+            Contender { candidate: &self, watches, index, seat, orders, clearances }
                 .run()
                 .instrument(info_span!("election", lease = seat.lease_name(&self.rules.name)))
         });
@@ -31,9 +32,9 @@ impl Candidate {
         select! {
             biased;
             _ = async { join!(contenders, self.be_a_member()) } => {}
-            never = self.observe() => match never {},
+            never = self.observe(watches) => match never {},
             never = self.give_orders(&orders) => match never {},
-            () = self.clear(requests, catch_up) => {}
+            () = self.clear(requests, watches) => {}
             never = self.tidy() => match never {},
         }
     }

@@ -14,6 +14,7 @@ use crate::{
 
 pub(in crate::operator) struct Candidate {
     pub(super) rules: Rules,
+    pub(super) client: Client,
     pub(super) leases: Leases,
     pub(super) leadership: Leadership,
     pub(super) shutdown: CancellationToken,
@@ -40,10 +41,11 @@ impl Candidate {
             hostname::get().map_or_else(|_| rules.name.clone(), |name| name.to_string_lossy().into_owned())
         });
         Self {
-            leases: Leases::new(client, rules.clone(), format!("{name}_{id:016x}"), clock),
+            leases: Leases::new(client.clone(), rules.clone(), format!("{name}_{id:016x}"), clock),
             member: Seat::Member { id, of: rules.buckets.get() },
             board: watch::Sender::new(None),
             rules,
+            client,
             leadership,
             shutdown,
             grace,

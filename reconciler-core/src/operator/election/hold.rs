@@ -18,10 +18,14 @@ use super::{
     plan::{Order, Wish},
     seat::Seat,
 };
-use crate::controller::Expiry;
+use crate::{
+    controller::Expiry,
+    source::{Handover, Watches},
+};
 
 pub(super) struct Contender<'a> {
     pub(super) candidate: &'a Candidate,
+    pub(super) watches: &'a Watches,
     pub(super) index: usize,
     pub(super) seat: Seat,
     pub(super) orders: watch::Receiver<Order>,
@@ -29,9 +33,9 @@ pub(super) struct Contender<'a> {
 }
 
 /// Why a bucket is given up of our own accord.
-#[derive(PartialEq)]
 enum Reason {
-    Unwanted,
+    /// With what the next holder must see, unless we never came to see what the last one wrote.
+    Unwanted(Option<Handover>),
     NotCleared,
 }
 
@@ -40,7 +44,7 @@ impl Contender<'_> {
     pub(super) async fn run(self) {
         while let Some(seen) = self.next_chance().await {
             match self.candidate.leases.acquire(self.seat, seen.clone()).await {
-                Ok(claim) => self.hold(claim).await,
+                Ok(claim) => self.hold(claim, seen.clone()).await,
                 Err(LeaseError::Changed) => debug!("another replica was first"),
                 Err(error) => warn!(%error, "cannot acquire the Lease"),
             }
@@ -65,7 +69,8 @@ impl Contender<'_> {
         }
     }
 
-    async fn hold(&self, mut claim: Claim) {
+    /// `former` is the Lease as we found it.
+    async fn hold(&self, mut claim: Claim, former: Option<Lease>) {
         info!("acquired the Lease");
         let expiry = Expiry::at(claim.sent + self.candidate.rules.renew_deadline);
         let reason = select! {
@@ -75,15 +80,19 @@ impl Contender<'_> {
                 warn!(%error, "lost the Lease; its passes are cancelled");
                 return;
             }
-            reason = self.serve(&expiry) => reason,
+            reason = self.serve(&expiry, former) => reason,
         };
-        match self.candidate.leases.release(&claim).await {
+        let handover = match &reason {
+            Reason::Unwanted(handover) => handover.as_ref(),
+            Reason::NotCleared => None,
+        };
+        match self.candidate.leases.release(&claim, handover).await {
             Ok(()) => info!("released the Lease"),
             Err(error) => {
                 warn!(%error, "cannot release the Lease; other replicas must wait for it to expire");
             }
         }
-        if reason == Reason::NotCleared {
+        if matches!(reason, Reason::NotCleared) {
             // The rival may have stepped back too. Jitter decides who comes first next time.
             self.candidate.shutdown.run_until_cancelled(self.candidate.pause()).await;
         }
@@ -124,24 +133,24 @@ impl Contender<'_> {
     }
 
     /// Lets passes run for as long as the bucket is wanted, and returns when the last has ended.
-    async fn serve(&self, expiry: &Expiry) -> Reason {
+    async fn serve(&self, expiry: &Expiry, former: Option<Lease>) -> Reason {
         let mut unwanted = pin!(self.unwanted());
         select! {
             biased;
-            () = &mut unwanted => return Reason::Unwanted,
-            cleared = self.clearance() => if !cleared {
+            () = &mut unwanted => return Reason::Unwanted(None),
+            cleared = self.clearance(former) => if !cleared {
                 return Reason::NotCleared;
             },
         }
         let term = self.candidate.leadership.open(self.index, Some(expiry.clone()));
         unwanted.await;
         term.drain(self.candidate.grace).await;
-        Reason::Unwanted
+        Reason::Unwanted(Some(self.watches.hand_over().await))
     }
 
-    async fn clearance(&self) -> bool {
-        let (clearance, mut answer) = oneshot::channel();
-        if self.clearances.send(clearance).is_err() {
+    async fn clearance(&self, former: Option<Lease>) -> bool {
+        let (granted, mut answer) = oneshot::channel();
+        if self.clearances.send(Clearance { former, granted }).is_err() {
             return false;
         }
         loop {

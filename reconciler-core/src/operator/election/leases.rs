@@ -13,8 +13,8 @@ use kube::{
 };
 use tokio::time::{Instant, timeout};
 
-use super::{Rules, board::holder, seat::Seat};
-use crate::{clock::Clock, outcome::describe};
+use super::{Rules, board::holder, farewell, seat::Seat};
+use crate::{clock::Clock, outcome::describe, source::Handover};
 
 /// For people and their tools. Replicas go by names alone, since client-go sets no label.
 const ELECTION_LABEL: &str = "genreconciler/election";
@@ -70,6 +70,7 @@ impl Leases {
     pub(super) async fn acquire(&self, seat: Seat, seen: Option<Lease>) -> Result<Claim, LeaseError> {
         let mut lease = seen.unwrap_or_default();
         lease.metadata.name = Some(seat.lease_name(&self.rules.name));
+        farewell::remove(&mut lease);
         if holder(&lease) != Some(&self.identity) {
             let exists = lease.metadata.resource_version.is_some();
             let spec = lease.spec.get_or_insert_default();
@@ -93,14 +94,14 @@ impl Leases {
         self.write(self.renewed(lease)).await
     }
 
-    pub(super) async fn release(&self, claim: &Claim) -> Result<(), LeaseError> {
-        match self.write(self.released(claim.lease.clone())).await {
+    pub(super) async fn release(&self, claim: &Claim, handover: Option<&Handover>) -> Result<(), LeaseError> {
+        match self.write(self.released(claim.lease.clone(), handover)).await {
             // Most likely by a renewal of ours whose reply we did not wait for.
             Err(LeaseError::Changed) => {}
             result => return result.map(drop),
         }
         match self.reread(claim).await? {
-            Some(lease) => self.write(self.released(lease)).await.map(drop),
+            Some(lease) => self.write(self.released(lease, handover)).await.map(drop),
             None => Ok(()),
         }
     }
@@ -171,7 +172,7 @@ impl Leases {
         lease
     }
 
-    fn released(&self, lease: Lease) -> Lease {
+    fn released(&self, lease: Lease, handover: Option<&Handover>) -> Lease {
         let spec = LeaseSpec {
             holder_identity: Some(String::new()),
             lease_duration_seconds: Some(1),
@@ -179,7 +180,9 @@ impl Leases {
             renew_time: Some(self.now()),
             ..lease.spec.unwrap_or_default()
         };
-        Lease { spec: Some(spec), ..lease }
+        let mut lease = Lease { spec: Some(spec), ..lease };
+        handover.into_iter().for_each(|handover| farewell::leave(&mut lease, handover));
+        lease
     }
 
     fn now(&self) -> MicroTime {

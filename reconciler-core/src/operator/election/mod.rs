@@ -7,6 +7,7 @@ mod board;
 mod campaign;
 mod candidate;
 mod clearance;
+mod farewell;
 mod hold;
 mod leases;
 mod membership;

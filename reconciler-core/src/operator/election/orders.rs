@@ -12,20 +12,22 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    board::Board,
+    board::{Board, version_of},
     candidate::Candidate,
     leases::LeaseError,
     plan::{self, Order},
 };
+use crate::{api::Version, source::Watches};
 
 /// Keeps a server that ends every watch at once from being asked in a hot loop.
 const RELIST_PAUSE: Duration = Duration::from_millis(250);
 
 impl Candidate {
     /// Keeps the board up to date.
-    pub(super) async fn observe(&self) -> Infallible {
+    pub(super) async fn observe(&self, watches: &Watches) -> Infallible {
+        let mut reached = None;
         loop {
-            match self.list_and_watch().await {
+            match self.list_and_watch(watches, &mut reached).await {
                 Ok(()) => sleep(RELIST_PAUSE).await,
                 Err(error) => {
                     warn!(%error, namespace = self.rules.namespace, "cannot watch Leases");
@@ -35,16 +37,29 @@ impl Candidate {
         }
     }
 
-    async fn list_and_watch(&self) -> Result<(), LeaseError> {
+    /// `reached` is the last version that was seen.
+    async fn list_and_watch(
+        &self,
+        watches: &Watches,
+        reached: &mut Option<Version>,
+    ) -> Result<(), LeaseError> {
         let list = self.leases.list().await?;
-        self.note(|board, now| board.saw_list(list.items, now));
         let version = list.metadata.resource_version.unwrap_or_default();
+        // This watch is never silent for long, so it may be the first to know. A hand-over compares versions.
+        if reached.replace(version.as_str().into()) > *reached {
+            warn!(
+                "the API server went back to an older version, as after a restore; listing every kind again"
+            );
+            watches.list_again();
+        }
+        self.note(|board, now| board.saw_list(list.items, now));
         let mut events = pin!(self.leases.watch(&version).await?);
         // Somebody renews all the time, so a watch that stays silent for this long is dead.
         let patience = self.rules.request_timeout().max(self.rules.retry_period * 2);
         while let Ok(Some(event)) = timeout(patience, events.next()).await {
             match event.map_err(LeaseError::Request)? {
                 WatchEvent::Added(lease) | WatchEvent::Modified(lease) => {
+                    *reached = version_of(&lease);
                     self.note(|board, now| board.saw(lease, now));
                 }
                 WatchEvent::Deleted(lease) => self.note(|board, now| board.saw_deleted(lease, now)),

@@ -1,6 +1,7 @@
 //! The newest known state of each object: what the watch showed, under what our own writes returned.
 
 mod index;
+mod milestone;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use std::{
 use tokio::sync::oneshot;
 
 use self::index::{Indexes, Pending};
+pub(super) use self::milestone::{Checksum, Milestone};
 use super::terms::{Clue, Index, Term};
 use crate::api::{ObjectKey, RawObject, Version};
 
@@ -47,6 +49,10 @@ pub(crate) struct Store {
     indexes: Indexes,
     position: Option<Version>,
     lists_begun: u64,
+    /// Of `watched`.
+    checksum: Option<Checksum>,
+    has_missed_write: bool,
+    skipped_to: Option<Version>,
 }
 
 struct Dated<T> {
@@ -116,7 +122,7 @@ impl Store {
         Some(receiver)
     }
 
-    pub(crate) fn watched_objects(&self) -> impl Iterator<Item = &Arc<RawObject>> {
+    pub(crate) fn watched_objects(&self) -> impl ExactSizeIterator<Item = &Arc<RawObject>> {
         self.watched.values().map(|entry| &entry.value)
     }
 
@@ -216,7 +222,7 @@ impl Store {
 
     pub(crate) fn list_began(&mut self) {
         self.lists_begun += 1;
-        self.position = None;
+        (self.position, self.skipped_to, self.has_missed_write) = (None, None, false);
     }
 
     /// Takes one item in place, so that a list never needs a second copy of the cache.
@@ -314,6 +320,9 @@ impl Store {
             None => self.watched.remove(key),
         };
         let previous = previous.map(|entry| entry.value);
+        if let Some(checksum) = &mut self.checksum {
+            previous.iter().chain(object).for_each(|state| checksum.toggle(state));
+        }
         let refiled = self.indexes.replace(previous.as_deref(), object.map(Arc::as_ref));
         (previous, refiled)
     }
