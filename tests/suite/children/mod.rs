@@ -71,7 +71,7 @@ pub(crate) async fn until_note(world: &World, note: &str) {
 }
 
 /// Waits until the widget `a` shows a failure with this reason, and gives its message.
-async fn failure(world: &World, reason: &str) -> String {
+pub(crate) async fn failure(world: &World, reason: &str) -> String {
     let shown = |widget: &Widget| {
         let mut failures = ["Reconciling", "Stalled"].into_iter().map(|type_| condition(widget, type_));
         Some(failures.find(|failure| failure["reason"] == reason)?["message"].as_str()?.to_owned())
