@@ -20,6 +20,7 @@ pages! {
     from_knative: "from-knative.md",
     from_kube: "from-kube.md",
     pass: "pass.md",
+    scale: "scale.md",
     testing: "testing.md",
     validation: "validation.md",
     versions: "versions.md",
