@@ -7,7 +7,7 @@ mod round_trips;
 mod table;
 
 pub use cluster::{Cluster, Snapshot};
-pub use explorer::{Explored, Explorer, Finding, Moment, Process};
+pub use explorer::{Explored, Explorer, Fault, Finding, Moment, Process};
 pub use faults::{ApiRequest, Exchange, Faults, Requests, Rule, RuleBuilder, Verb, Watches};
 pub use round_trips::{Loss, RoundTrips};
 pub use table::{Row, Table, Write};

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, CustomResourceExt, ResourceExt, api::Patch};
 use reconciler_core::{
     prelude::*,
-    testing::{Explorer, Moment},
+    testing::{Explorer, Fault, Moment},
 };
 use reconciler_examples::{
     pretend,
@@ -19,32 +19,36 @@ use reconciler_examples::{
 };
 use serde_json::{from_value, json};
 
-use super::{Marked, SECOND};
+use super::{Marked, NAMESPACE, SECOND, Staff, Window, assert_nothing_but, housed};
 
 fn config(key: &str, value: &str) -> ConfigMap {
-    from_value(json!({"metadata": {"name": "settings"}, "data": {key: value}})).unwrap()
+    housed(from_value(json!({"metadata": {"name": "settings"}, "data": {key: value}})).unwrap())
 }
 
 fn main_vpc() -> Vpc {
-    Vpc::new("main", VpcSpec { cidr: "10.0.0.0/16".into(), ..Default::default() })
+    housed(Vpc::new("main", VpcSpec { cidr: "10.0.0.0/16".into(), ..Default::default() }))
 }
 
 /// Reads are `lag` seconds old, and the grace is 4.
-fn vpc_operator(lag: u32, events: bool) -> Explorer<Cloud> {
-    Explorer::new(
-        move || Cloud::new(lag * SECOND, SECOND),
-        move |process, cloud| {
-            vpc::controller(process.client(), Marked(process, cloud.clone()), 4 * SECOND).events(events)
-        },
-    )
-    .crd(Vpc::crd())
-    .quiet(6 * SECOND)
-    .always("at most one VPC", |now| now.world().networks().len() <= 1)
-    .always("no VPC without our finalizer", |now| {
-        let is_held = |vpc: &Vpc| vpc.finalizers().iter().any(|name| name == "vpcs.example.com/finalizer");
-        now.world().networks().is_empty() || now.all().iter().any(is_held)
-    })
-    .at_rest("the status tells the truth", status_tells_the_truth)
+fn vpc_operator(lag: u32, events: bool, staff: Staff) -> Explorer<Cloud> {
+    staff
+        .explorer(
+            move || Cloud::new(lag * SECOND, SECOND),
+            move |process, cloud| {
+                vpc::controller(process.client(), Marked(process, cloud.clone()), 4 * SECOND)
+                    .events(events)
+                    .into()
+            },
+        )
+        .crd(Vpc::crd())
+        .quiet(6 * SECOND)
+        .always("at most one VPC", |now| now.world().networks().len() <= 1)
+        .always("no VPC without our finalizer", |now| {
+            let is_held =
+                |vpc: &Vpc| vpc.finalizers().iter().any(|name| name == "vpcs.example.com/finalizer");
+            now.world().networks().is_empty() || now.all().iter().any(is_held)
+        })
+        .at_rest("the status tells the truth", status_tells_the_truth)
 }
 
 fn status_tells_the_truth(now: &Moment<'_, Cloud>) -> bool {
@@ -63,8 +67,8 @@ fn status_tells_the_truth(now: &Moment<'_, Cloud>) -> bool {
 }
 
 /// Create, edit, delete.
-fn vpc_life(events: bool) -> Explorer<Cloud> {
-    vpc_operator(3, events)
+fn vpc_life(events: bool, staff: Staff) -> Explorer<Cloud> {
+    vpc_operator(3, events, staff)
         .given(&config("domain", "corp"))
         .create(&main_vpc())
         .edit(&main_vpc(), |vpc| vpc.spec.domain_from = Some("settings".into()))
@@ -72,17 +76,32 @@ fn vpc_life(events: bool) -> Explorer<Cloud> {
 }
 
 fn vpc_lost() -> Explorer<Cloud> {
-    vpc_operator(3, false).create(&main_vpc()).step("delete the network by hand", async |_, cloud| {
-        for network in cloud.networks() {
-            cloud.send(Request::Delete { id: network.id }).await?;
-        }
-        Ok(())
-    })
+    vpc_operator(3, false, Staff::Alone).create(&main_vpc()).step(
+        "delete the network by hand",
+        async |_, cloud| {
+            for network in cloud.networks() {
+                cloud.send(Request::Delete { id: network.id }).await?;
+            }
+            Ok(())
+        },
+    )
 }
 
 #[test]
 fn nothing_in_vpc_under_single_faults() {
-    println!("{}", vpc_life(true).singles().unwrap());
+    println!("{}", vpc_life(true, Staff::Alone).singles().unwrap());
+}
+
+#[test]
+fn nothing_in_vpc_under_named_faults_but_its_two_limits() {
+    let problem = "at most one VPC";
+    let windows = [
+        // The id of the new network is not in the backup, and its token is the old UID.
+        Window { fault: Fault::Restore, first: "Describe {", last: r#""id":"vpc-1""#, problem },
+        // The other replica waits out the grace, and then takes the create for lost.
+        Window { fault: Fault::Freeze, first: "Create {", last: "Create {", problem },
+    ];
+    assert_nothing_but(|staff| vpc_life(false, staff), &[], &windows);
 }
 
 #[test]
@@ -93,30 +112,31 @@ fn nothing_in_vpc_whose_network_is_lost() {
 
 #[test]
 fn nothing_in_vpc_under_sampled_pairs() {
-    println!("{}", vpc_life(false).sampled_pairs(150, 1).unwrap());
+    println!("{}", vpc_life(false, Staff::Alone).sampled_pairs(150, 1).unwrap());
 }
 
 #[test]
 #[ignore = "takes minutes: use tests/run --release --test suite under_all_pairs"]
 fn nothing_in_vpc_under_all_pairs() {
-    println!("{}", vpc_life(false).pairs().unwrap());
+    println!("{}", vpc_life(false, Staff::Alone).pairs().unwrap());
 }
 
 #[test]
 fn the_duplicate_in_vpc_if_the_cloud_is_slower_than_the_grace() {
-    let finding = vpc_operator(5, false).create(&main_vpc()).singles().unwrap_err();
+    let finding = vpc_operator(5, false, Staff::Alone).create(&main_vpc()).singles().unwrap_err();
     assert_eq!(finding.problem, r#""at most one VPC" does not hold"#);
 }
 
 #[test]
 fn a_run_of_vpc_repeats_to_the_letter() {
-    let timeline = || vpc_life(true).replay("conflict@6 lag@7 crash-after@10 error@20").unwrap();
+    let timeline =
+        || vpc_life(true, Staff::Alone).replay("conflict@6 lag@7 crash-after@10 error@20").unwrap();
     assert_eq!(timeline(), timeline());
 }
 
 /// Plays the part of Kubernetes' Deployment controller.
 async fn roll_out(client: Client, (): &()) -> Result<(), Failure> {
-    let deployments = Api::<Deployment>::default_namespaced(client);
+    let deployments = Api::<Deployment>::namespaced(client, NAMESPACE);
     for deployment in deployments.list(&Default::default()).await? {
         let status = pretend::rolled_out(&deployment);
         deployments
@@ -130,10 +150,11 @@ async fn roll_out(client: Client, (): &()) -> Result<(), Failure> {
     Ok(())
 }
 
-fn webapp_life(events: bool) -> Explorer<()> {
+fn webapp_life(events: bool, staff: Staff) -> Explorer<()> {
     let spec = WebAppSpec { image: "shop:1".into(), replicas: Some(2), config_map: Some("settings".into()) };
-    let (app, settings) = (WebApp::new("shop", spec), config("COLOUR", "red"));
-    Explorer::new(|| (), move |process, ()| webapp::controller(process.client()).events(events))
+    let (app, settings) = (housed(WebApp::new("shop", spec)), config("COLOUR", "red"));
+    staff
+        .explorer(|| (), move |process, ()| webapp::controller(process.client()).events(events).into())
         .crd(WebApp::crd())
         .quiet(6 * SECOND)
         .given(&settings)
@@ -161,16 +182,22 @@ fn webapp_life(events: bool) -> Explorer<()> {
 
 #[test]
 fn nothing_in_webapp_under_single_faults() {
-    println!("{}", webapp_life(true).singles().unwrap());
+    println!("{}", webapp_life(true, Staff::Alone).singles().unwrap());
+}
+
+#[test]
+fn nothing_in_webapp_under_named_faults() {
+    // It has no finalizer.
+    assert_nothing_but(|staff| webapp_life(false, staff), &[Fault::RacingDeletion], &[]);
 }
 
 #[test]
 fn nothing_in_webapp_under_sampled_pairs() {
-    println!("{}", webapp_life(false).sampled_pairs(150, 1).unwrap());
+    println!("{}", webapp_life(false, Staff::Alone).sampled_pairs(150, 1).unwrap());
 }
 
 #[test]
 #[ignore = "takes minutes: use tests/run --release --test suite under_all_pairs"]
 fn nothing_in_webapp_under_all_pairs() {
-    println!("{}", webapp_life(false).pairs().unwrap());
+    println!("{}", webapp_life(false, Staff::Alone).pairs().unwrap());
 }

@@ -1,14 +1,23 @@
 //! The explorer: what it finds, what it does not, and how it reports.
 
+mod careless;
 mod examples;
 mod findings;
 mod flawed;
+mod named_faults;
+mod releases;
 mod reports;
+pub mod staff;
+mod store;
+mod waiting;
+mod webhooks;
 
 use std::time::Duration;
 
 use reconciler_core::testing::Process;
 use reconciler_examples::vpc::cloud::{Cloud, CloudError, Network, Request, Sdk};
+
+use self::staff::{NAMESPACE, Staff, Window, assert_nothing_but, calls, housed};
 
 const SECOND: Duration = Duration::from_secs(1);
 

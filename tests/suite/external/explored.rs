@@ -2,38 +2,46 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::{CustomResourceExt, ResourceExt};
 use reconciler_core::{
+    Operator, Watch,
     prelude::*,
-    testing::{Explorer, Moment},
+    testing::{Explorer, Moment, Process},
 };
 
 use super::shelf::{GRACE, Jar, JarSpec, Shelf, jam};
+use crate::explorer::staff::{Staff, assert_nothing_but, housed};
 
 /// With a stranger's "honey" on the shelf.
 fn explorer() -> Explorer<Shelf> {
-    Explorer::new(
+    with_invariants(Explorer::new(
         || Shelf::with(&["honey"]),
         |process, shelf| shelf.explored_in(process.clone()).controller(process.client()).events(false),
-    )
-    .crd(Jar::crd())
-    .quiet(GRACE + Duration::from_secs(1))
-    .always("at most one object has each jar", |now| {
-        let ids =
-            Vec::from_iter(now.all::<Jar>().iter().filter_map(|jar| jar.record().id().map(str::to_owned)));
-        ids.len() < 2 || ids[0] != ids[1]
-    })
-    .always("no jar of ours without our finalizer", |now| {
-        let is_held = |jar: &Jar| jar.finalizers().iter().any(|name| name.starts_with("jars."));
-        !now.world().state().jars.contains_key("jam") || now.all().iter().any(is_held)
-    })
-    .at_rest("an object is Ready only with the jar that it names", |now| {
-        now.all::<Jar>().iter().filter(|jar| jar.metadata.deletion_timestamp.is_none()).all(|jar| {
-            let has_it =
-                jar.record().id() == Some(&jar.spec.name) && now.world().names().contains(&jar.spec.name);
-            jar.conditions().is_ready() == has_it
+    ))
+}
+
+fn with_invariants(explorer: Explorer<Shelf>) -> Explorer<Shelf> {
+    explorer
+        .crd(Jar::crd())
+        .quiet(GRACE + Duration::from_secs(1))
+        .always("at most one object has each jar", |now| {
+            let ids = Vec::from_iter(
+                now.all::<Jar>().iter().filter_map(|jar| jar.record().id().map(str::to_owned)),
+            );
+            ids.len() < 2 || ids[0] != ids[1]
         })
-    })
+        .always("no jar of ours without our finalizer", |now| {
+            let is_held = |jar: &Jar| jar.finalizers().iter().any(|name| name.starts_with("jars."));
+            !now.world().state().jars.contains_key("jam") || now.all().iter().any(is_held)
+        })
+        .at_rest("an object is Ready only with the jar that it names", |now| {
+            now.all::<Jar>().iter().filter(|jar| jar.metadata.deletion_timestamp.is_none()).all(|jar| {
+                let has_it =
+                    jar.record().id() == Some(&jar.spec.name) && now.world().names().contains(&jar.spec.name);
+                jar.conditions().is_ready() == has_it
+            })
+        })
 }
 
 fn honey_is_untouched(now: &Moment<'_, Shelf>) -> bool {
@@ -79,4 +87,43 @@ fn nothing_in_two_objects_that_adopt_one_resource() {
     let rivals =
         explorer().always("the jar stays", honey_is_untouched).create(&adopting("a")).create(&adopting("b"));
     println!("{}", rivals.singles().unwrap());
+}
+
+/// As in the PostgreSQL example, each jar keeps the Secret of its server, and the database keeps its owner.
+fn protecting(process: Process, shelf: &Shelf) -> Operator {
+    let (client, shelf) = (process.client(), shelf.explored_in(process));
+    Jar::controller(client, shelf.hooks().poll(10 * GRACE).connect(shelf.clone()))
+        .protects(Watch::<Secret>::new(), |_| ["server"])
+        .protects(Watch::<Jar>::new(), |jar: &Jar| (jar.name_any() == "database").then_some("role"))
+        .events(false)
+        .into()
+}
+
+fn role_and_database(staff: Staff) -> Explorer<Shelf> {
+    let mut server = housed(Secret::default());
+    server.metadata.name = Some("server".into());
+    let role = housed(exclusive("role", JarSpec { name: "plum".into(), ..jam() }));
+    let database = housed(exclusive("database", jam()));
+    staff
+        .explorer(Shelf::default, protecting)
+        .crd(Jar::crd())
+        .quiet(GRACE + Duration::from_secs(1))
+        .given(&server)
+        .create(&role)
+        .create(&database)
+        .edit(&database, |jar| jar.spec.replace = true)
+        .deletion_may_wait(&role, |now| now.all::<Jar>().iter().any(|jar| jar.name_any() == "database"))
+        .always("no jar without the Secret", |now| {
+            now.world().names().is_empty() || now.all::<Secret>().len() == 1
+        })
+        .at_rest("the jars are those of the live objects, and those are Ready", |now| {
+            let mut live = now.all::<Jar>();
+            live.retain(|jar| jar.metadata.deletion_timestamp.is_none());
+            live.iter().all(Jar::is_settled) && live.iter().map(|jar| &jar.spec.name).eq(&now.world().names())
+        })
+}
+
+#[test]
+fn nothing_in_a_role_and_its_database_under_named_faults() {
+    assert_nothing_but(role_and_database, &[], &[]);
 }

@@ -1,14 +1,27 @@
 //! The cluster without a client. These calls do not yield, so no other task can come between two of them.
 
+use std::{borrow::Cow, sync::Arc};
+
 use serde_json::Value;
 
 use super::{
     Cluster,
-    kinds::convert::{CORE_EVENTS, EVENTS, convert},
-    protocol::request::Call,
+    kinds::{
+        convert::{CORE_EVENTS, EVENTS, convert},
+        kind::api_version,
+    },
+    protocol::{
+        at::At,
+        object::{Object, drop_nulls},
+        request::Call,
+    },
     rules::rbac::User,
+    schema::{
+        conform::Nulls,
+        model::{SCHEMALESS, Schema},
+    },
     server::reply::Reply,
-    storage::stored::Key,
+    storage::stored::{Key, Stored},
 };
 
 impl Cluster {
@@ -44,10 +57,96 @@ impl Cluster {
         objects.collect()
     }
 
-    /// Serves a write. The error is the server's message.
+    /// A stored object of `resource` in another of its versions, if a registered operator converts it.
+    pub(in crate::testing) fn converted<'a>(
+        &self,
+        resource: &str,
+        object: &'a Value,
+        api_version: &str,
+    ) -> Cow<'a, Value> {
+        let is_other = object["apiVersion"] != api_version;
+        let versions = is_other.then(|| self.server.lock().catalog.webhooks.versions(resource)).flatten();
+        let converted = versions.and_then(|versions| versions.convert(object.clone(), api_version).ok());
+        converted.map_or(Cow::Borrowed(object), Cow::Owned)
+    }
+
+    /// The fields of stored objects that `crd` would drop, each with the name of its object.
+    pub(in crate::testing) fn dropped_by(&self, crd: &Value) -> Vec<(String, String)> {
+        let (spec, mut dropped) = (&crd["spec"], Vec::new());
+        let is_converted = spec["conversion"]["strategy"] == "Webhook";
+        for version in spec.items("versions") {
+            let schema = Schema::parse(&version["schema"]["openAPIV3Schema"]).enveloped();
+            let api_version = api_version(spec.text("group"), version.text("name"));
+            for stored in self.server.lock().store.under(&Key::prefix(crd.name(), "")) {
+                if stored.value["apiVersion"] == api_version || (version["storage"] == true && !is_converted)
+                {
+                    let (mut object, mut fields) = (stored.value.clone(), Vec::new());
+                    drop_nulls(&mut object);
+                    schema.conform(&mut object, At::Root, Nulls::Prune, &mut fields);
+                    dropped.extend(fields.into_iter().map(|field| (field, object.name().to_owned())));
+                }
+            }
+        }
+        dropped
+    }
+
+    /// A cluster that begins now with what this one holds, which saves checking its CRDs again.
+    pub(in crate::testing) fn fork(&self) -> Self {
+        Self { server: Arc::new(self.server.lock().fork().into()) }
+    }
+
+    /// The first thing that `read` makes of an object in `namespace`.
+    pub(in crate::testing) fn find_in<T>(
+        &self,
+        namespace: &str,
+        read: impl Fn(&Value) -> Option<T>,
+    ) -> Option<T> {
+        let server = self.server.lock();
+        let mut contents = server.store.under("").filter(|stored| stored.value.namespace() == namespace);
+        contents.find_map(|stored| read(&stored.value))
+    }
+
+    /// Removes an object as a DELETE does that has read it before it had a finalizer.
+    pub(in crate::testing) fn remove(&self, resource: &str, namespace: Option<&str>, name: &str) {
+        let mut server = self.server.lock();
+        server.store.remove(&Key::new(resource, namespace.unwrap_or_default(), name));
+        server.collect_garbage();
+    }
+
+    /// Makes every object anew, as a backup tool does that fills a new cluster. An owner reference would name a UID
+    /// that no longer exists, so those are dropped.
+    pub(in crate::testing) fn recreate_all(&self) {
+        let server = &mut *self.server.lock();
+        server.store.compact();
+        for old in Vec::from_iter(server.store.under("").cloned()) {
+            server.store.remove(&old.key);
+            if !is_restored(&old) {
+                continue;
+            }
+            let mut new = old.edited(|object| {
+                let meta = object.meta_mut();
+                for field in ["uid", "creationTimestamp", "ownerReferences"] {
+                    meta.unset(field);
+                }
+                if let Some(generation) = meta.get_mut("generation") {
+                    *generation = 1.into();
+                }
+                server.identify(object);
+            });
+            new.managers.record_removal(&SCHEMALESS, &old.value, &new.value);
+            server.store.put(new);
+        }
+        server.store.forget_uncollected();
+    }
+
+    /// Serves a write, for which the webhooks are always up. The error is the server's message.
     pub(in crate::testing) fn write(&self, request: http::Request<Vec<u8>>) -> Result<(), String> {
         let (head, body) = request.into_parts();
-        let reply = Call::parse(&head, &body).and_then(|call| self.server.lock().serve(&User::Admin, &call));
+        let server = &mut *self.server.lock();
+        let were_down = server.catalog.webhooks.are_down();
+        server.catalog.webhooks.set_up(true);
+        let reply = Call::parse(&head, &body).and_then(|call| server.serve(&User::Admin, &call));
+        server.catalog.webhooks.set_up(!were_down);
         match reply.unwrap_or_else(Reply::from) {
             Reply::Json { code, body, .. } if !code.is_success() => {
                 let status: Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -56,4 +155,18 @@ impl Cluster {
             _ => Ok(()),
         }
     }
+}
+
+/// A restore leaves out what is over, and what was only of the moment.
+fn is_restored(object: &Stored) -> bool {
+    let status = &object.value["status"];
+    let is_over = match object.key.resource() {
+        EVENTS | "leases.coordination.k8s.io" => true,
+        "pods" => matches!(status.text("phase"), "Succeeded" | "Failed"),
+        "jobs.batch" => {
+            status.items("conditions").iter().any(|it| it["type"] == "Complete" && it["status"] == "True")
+        }
+        _ => false,
+    };
+    !is_over && !object.value.is_deleting()
 }

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{Cluster, kinds::kind::CRDS, storage::stored::Key};
-use crate::Operator;
+use crate::operator::{Hosted, Operator};
 
 impl Cluster {
     /// Applies the CRDs of `operator`, and from now on runs its validation, defaults and conversion on each request, as
@@ -28,17 +28,23 @@ impl Cluster {
             Ok(hosted) => hosted,
             Err(error) => panic!("cannot register this operator: {error}"),
         };
+        if let Err(problem) = self.host(hosted) {
+            panic!("{problem}");
+        }
+        operator
+    }
+
+    pub(in crate::testing) fn host(&self, hosted: Hosted) -> Result<(), String> {
         let mut server = self.server.lock();
         for crd in &hosted.crds {
             let exists = server.store.get(&Key::new(CRDS, "", &crd.name_any())).is_some();
-            if !(exists && hosted.installs_crds)
-                && let Err(refusal) = server.install_one(&json!(crd))
-            {
-                panic!("cannot apply the CRD {}: {refusal}", crd.name_any());
+            if !(exists && hosted.installs_crds) {
+                let applied = server.install_one(&json!(crd));
+                applied.map_err(|refusal| format!("cannot apply the CRD {}: {refusal}", crd.name_any()))?;
             }
         }
         server.catalog.webhooks.register(hosted);
-        operator
+        Ok(())
     }
 
     /// With `false`, no webhook of a [registered operator](Self::register_operator) can be reached, and whatever needs

@@ -6,24 +6,25 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{FutureExt, LocalBoxFuture, pending};
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use futures::FutureExt;
 use kube::Client;
-use tokio::time::{Instant, sleep, sleep_until};
+use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
-    Explorer, Process, Step,
+    Explorer,
+    address::Address,
+    crew::Crew,
+    rest::why_restless,
     schedule::{Point, Schedule},
-    stage::Stage,
-    subject::{Address, Subject},
-    timeline::{Timeline, brief},
+    stage::{Setting, Stage},
+    state::{DOWNTIME, State},
+    step::Step,
+    subject::{Subject, finalizers},
+    timeline::Timeline,
 };
-use crate::{error::Error, failures::Panicked, outcome::describe, testing::Cluster};
+use crate::{failures::Panicked, testing::Cluster};
 
-/// From the Unix epoch to 2025-01-01, as on the embedded cluster.
-const START: SignedDuration = SignedDuration::from_secs(1_735_689_600);
-/// From a crash to the next start, and from the first start to the first step.
-const DOWNTIME: Duration = Duration::from_secs(1);
 /// Longer than the default backoff ever gets, and shorter than the default resync, which would hide a
 /// missed wake-up.
 const MIN_PATIENCE: Duration = Duration::from_secs(60 * 60);
@@ -55,22 +56,31 @@ struct Director<'a, W> {
     stage: Arc<Stage>,
     world: Arc<W>,
     server: Client,
-    watches: Client,
-    /// The running operator, and the number of its life.
-    operator: Option<(LocalBoxFuture<'static, Result<(), Error>>, u64)>,
+    crew: Crew<'a, W>,
+    /// The finalizers that the objects of the steps so far came with.
+    given_finalizers: Vec<Value>,
 }
 
 impl<'a, W: Send + Sync + 'static> Director<'a, W> {
     fn new(explorer: &'a Explorer<W>, schedule: &Schedule, record: bool) -> Self {
-        let (cluster, world) = (Cluster::new(), Arc::new((explorer.world)()));
-        explorer.crds.iter().for_each(|crd| cluster.register(crd.clone()));
-        let always = {
-            let (invariants, cluster, world) = (explorer.always.clone(), cluster.clone(), world.clone());
-            Box::new(move || invariants.check(&cluster, &world))
+        let blank = explorer.blank.get_or_init(|| {
+            let cluster = Cluster::new();
+            explorer.crds.iter().for_each(|crd| cluster.register(crd.clone()));
+            cluster
+        });
+        let (cluster, world) = (blank.fork(), Arc::new((explorer.world)()));
+        let setting = Setting {
+            faults: explorer.faults(),
+            quiet: explorer.quiet,
+            has_next_release: explorer.next_release.is_some(),
+            elects: explorer.replicas.is_some(),
+            always: explorer.always.bound_to(&cluster, &world),
         };
-        let server = cluster.client();
-        let stage = Arc::new(Stage::new(cluster, schedule, explorer.quiet / 2, always, record));
-        Self { explorer, watches: stage.watches.wrap(server.clone()), server, stage, world, operator: None }
+        let (server, state) =
+            (cluster.client(), State::new(schedule, explorer.replicas.unwrap_or(1), record));
+        let stage = Arc::new(Stage::new(cluster, setting, state));
+        let crew = Crew::new(explorer, stage.clone(), world.clone(), server.clone());
+        Self { explorer, stage, world, server, crew, given_finalizers: Vec::new() }
     }
 
     async fn direct(mut self) -> Run {
@@ -84,25 +94,31 @@ impl<'a, W: Send + Sync + 'static> Director<'a, W> {
         });
         let problem = state.problem.take().or(played.err()).or(unreached);
         if let Some(problem) = &problem {
-            self.stage.say(state, "PROBLEM", || problem.clone());
+            state.say("PROBLEM", || problem.clone());
         }
-        // What the operator's destructors may still call is no part of the run.
-        state.life += 1;
+        state.is_over = true;
         let timeline = state.timeline.as_ref().map(Timeline::render).unwrap_or_default();
         Run { points: std::mem::take(&mut state.points), problem, timeline }
     }
 
     async fn play(&mut self) -> Result<(), String> {
-        let steps = &self.explorer.steps;
-        let given = steps.iter().take_while(|step| matches!(step, Step::Create { fits: None, .. })).count();
-        for step in &steps[..given] {
-            self.act(step).await?;
+        let mut steps = self.explorer.steps.iter().peekable();
+        while let Some(given) = steps.next_if(|step| matches!(step, Step::Create { fits: None, .. })) {
+            self.act(given).await?;
         }
         // Without a fault, the first object arrives by the watch; after one at start-up, by the list.
-        self.run_until(Instant::now() + DOWNTIME).await?;
-        for step in &steps[given..] {
-            if self.act(step).await? {
-                self.settle().await?;
+        self.crew.run_until(Instant::now() + DOWNTIME).await?;
+        while let Some(step) = steps.next() {
+            if !self.act(step).await? {
+                continue;
+            }
+            if let Some(Step::Edit(edit)) = steps.peek() {
+                self.stage.state().next_edit = Some(edit.clone());
+            }
+            self.settle().await?;
+            if self.stage.state().next_edit.take().is_none() {
+                // A fault has brought it forward.
+                steps.next_if(|step| matches!(step, Step::Edit(_)));
             }
         }
         let addresses: Vec<_> = self.stage.state().subjects.iter().map(|it| it.address.clone()).collect();
@@ -119,29 +135,25 @@ impl<'a, W: Send + Sync + 'static> Director<'a, W> {
     }
 
     /// Carries out a step, and tells whether there was anything to do.
-    async fn act(&self, step: &Step<W>) -> Result<bool, String> {
+    async fn act(&mut self, step: &Step<W>) -> Result<bool, String> {
         let cluster = &self.stage.cluster;
-        let say = |text: &dyn Fn() -> String| self.stage.say(&mut self.stage.state(), "user", text);
+        let say = |text: &dyn Fn() -> String| self.stage.state().say("user", text);
         let (what, done) = match step {
-            Step::Edit(address, _) | Step::Delete(address) if self.was_deleted_early(address) => {
-                return Ok(false);
-            }
+            _ if self.is_void(step) => return Ok(false),
             Step::Create { address, object, fits } => {
                 say(&|| format!("create {address}"));
+                self.given_finalizers.extend(object.iter().flat_map(finalizers).cloned());
                 let created =
                     object.as_ref().map_err(String::clone).and_then(|it| address.create(cluster, it));
                 if let (Ok(()), Some(fits)) = (&created, fits) {
-                    self.stage.state().subjects.push(Subject::new(cluster, address.clone(), *fits));
+                    let excuses = self.explorer.excuses.iter().filter(|(whose, _)| *whose == **address);
+                    let excuses = excuses.map(|(_, excuse)| excuse.bound_to(cluster, &self.world)).collect();
+                    self.stage.state().subjects.push(Subject::new(cluster, address.clone(), *fits, excuses));
                 }
                 (format!("create {address}"), created)
             }
-            Step::Edit(address, edit) => {
-                let patch = address.read(cluster, edit).unwrap_or_else(|| Err("it does not exist".into()));
-                let edited = patch.and_then(|patch| {
-                    say(&|| format!("edit {address} {}", brief(&patch.to_string())));
-                    address.patch(cluster, &patch)
-                });
-                (format!("edit {address}"), edited)
+            Step::Edit(edit) => {
+                (format!("edit {}", edit.address), edit.carry_out(cluster).map(|done| say(&|| done.clone())))
             }
             Step::Delete(address) => {
                 say(&|| format!("delete {address}"));
@@ -161,9 +173,21 @@ impl<'a, W: Send + Sync + 'static> Director<'a, W> {
         Ok(true)
     }
 
-    fn was_deleted_early(&self, address: &Address) -> bool {
+    /// Whether a fault has deleted the object of `step`, or its namespace.
+    fn is_void(&self, step: &Step<W>) -> bool {
         let state = self.stage.state();
-        state.subjects.iter().rfind(|it| *it.address == *address).is_some_and(|it| it.deleted_early)
+        let is_homeless =
+            |it: &Address| it.home().is_some_and(|name| state.deleted_namespaces.contains(name));
+        let is_deleted = |address: &Address| {
+            let subject = state.subjects.iter().rfind(|it| *it.address == *address);
+            is_homeless(address) || subject.is_some_and(|it| it.deleted_early)
+        };
+        match step {
+            Step::Create { address, .. } => is_homeless(address),
+            Step::Edit(edit) => is_deleted(&edit.address),
+            Step::Delete(address) => is_deleted(address),
+            Step::Custom(..) => false,
+        }
     }
 
     /// Runs the operator until nothing has changed for a while, and all that must hold at rest does.
@@ -172,73 +196,45 @@ impl<'a, W: Send + Sync + 'static> Director<'a, W> {
         let mut deadline = Instant::now() + patience;
         {
             let state = &mut *stage.state();
-            (state.last_change, state.calls_in_step) = (Instant::now(), 0);
+            state.stir();
+            state.calls_in_step = 0;
+            state.attempts.clear();
             stage.check(state);
         }
         let mut wake_at = Instant::now() + quiet;
         loop {
-            self.run_until(wake_at).await?;
+            self.crew.run_until(wake_at).await?;
             let state = &mut *stage.state();
             stage.check(state);
             if let Some(problem) = &state.problem {
                 return Err(problem.clone());
             }
             let now = Instant::now();
-            wake_at = if stage.is_busy() { now } else { state.last_change } + quiet;
+            wake_at = stage.rests_at(state);
             let unmet = if now < wake_at {
-                format!("the system does not come to rest, after {} calls in this step", state.calls_in_step)
+                why_restless(state)
             } else {
                 wake_at = now + quiet;
-                let released = state.subjects.iter().try_for_each(|it| it.check_released(&stage.cluster));
-                match released.and_then(|()| self.explorer.at_rest.check(&stage.cluster, &self.world)) {
+                if let Some(sequel) = state.sequels.pop_front() {
+                    stage.play_sequel(state, sequel);
+                    deadline = now + patience;
+                    continue;
+                }
+                let deleted = stage.check_deletions(state, &self.given_finalizers);
+                match deleted.and_then(|()| self.explorer.at_rest.check(&stage.cluster, &self.world)) {
                     // The operator may be waiting for a timer that is longer than the quiet.
                     Err(problem) => format!("at rest, {problem}"),
-                    Ok(()) => {
-                        let mut released = Vec::new();
-                        for subject in &mut state.subjects {
-                            released.extend(subject.let_go(&stage.cluster)?.then(|| subject.address.clone()));
-                        }
-                        if released.is_empty() {
-                            return Ok(());
-                        }
-                        for address in released {
-                            stage.say(state, "other", || format!("release {address}"));
-                        }
-                        (state.last_change, deadline) = (now, now + patience);
+                    Ok(()) if stage.let_go(state)? => {
+                        state.stir();
+                        deadline = now + patience;
                         continue;
                     }
+                    Ok(()) => return Ok(()),
                 }
             };
-            if now >= deadline || state.is_overworked() {
+            if now >= deadline + state.lease_duration || state.is_overworked() {
                 return Err(unmet);
             }
-        }
-    }
-
-    /// Returns early after a crash or a problem.
-    async fn run_until(&mut self, time: Instant) -> Result<(), String> {
-        let life = self.stage.state().life;
-        if self.operator.take_if(|(_, started)| *started != life).is_some() {
-            sleep(DOWNTIME).await;
-            let state = &mut *self.stage.state();
-            state.last_change = Instant::now();
-            self.stage.say(state, "operator", || "starts again".into());
-        }
-        let (operator, _) = self.operator.get_or_insert_with(|| {
-            let process = Process::new(&self.stage, &self.server, &self.watches);
-            let now = Timestamp::UNIX_EPOCH + START + self.stage.began.elapsed();
-            let operator =
-                (self.explorer.operator)(process, &self.world).startup_checks(false).replayable(now, life);
-            (operator.run_until(pending::<()>()).boxed_local(), life)
-        });
-        tokio::select! {
-            biased;
-            () = self.stage.alarm.notified() => Ok(()),
-            ended = operator => Err(match ended {
-                Ok(()) => "the operator has ended".into(),
-                Err(error) => format!("the operator has ended: {}", describe(&error)),
-            }),
-            () = sleep_until(time) => Ok(()),
         }
     }
 

@@ -1,42 +1,66 @@
 //! Runs a scenario once for every point and kind of fault.
 //!
-//! `search` chooses the schedules. For each, a `director` plays the scenario on a fresh cluster. The
-//! operator's calls leave through a `process` and are numbered on the `stage`, where the faults strike. A run
-//! depends on nothing but its schedule, so the calls of one tell where the next can add a fault.
+//! `search` chooses the schedules. For each, a `director` plays the scenario on a fresh cluster, and its `crew` runs
+//! the operator. The operator's calls leave through a `process` and are numbered on the `stage`, where the faults
+//! `strike`. A run depends on nothing but its schedule, so the calls of one tell where the next can add a fault.
 
+mod address;
+mod choices;
+mod crew;
 mod director;
+mod fault;
+mod leases;
 mod moment;
+mod outages;
 mod process;
+mod release;
+mod replica;
+mod rest;
 mod schedule;
 mod search;
 mod stage;
+mod state;
+mod step;
+mod strike;
 mod subject;
 mod timeline;
 
-use std::{fmt, num::NonZero, sync::Arc, thread, time::Duration};
+use std::{
+    fmt,
+    num::NonZero,
+    sync::{Arc, OnceLock},
+    thread,
+    time::Duration,
+};
 
-use futures::future::{FutureExt, LocalBoxFuture};
+use futures::FutureExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::{moment::Invariants, subject::Address};
+use self::{
+    address::Address,
+    fault::FaultSet,
+    moment::Invariants,
+    step::{Edit, Step},
+};
 pub use self::{
+    fault::Fault,
     moment::Moment,
     process::Process,
     search::{Explored, Finding},
 };
-use crate::{Failure, Object, Operator, api::merge::diff};
+use crate::{Failure, Object, Operator, api::merge::diff, testing::Cluster};
 
 const MAX_QUIET: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Runs an operator through a scenario on the embedded cluster, once for every point and kind of fault.
 ///
-/// The faults are a crash before and after each call, an error, a lost reply, a conflicting write, a lagging
-/// watch and a deletion in mid-pass. Every run must come to rest after each step, complete its deletions,
-/// keep others' finalizers and conditions, and satisfy your invariants. `W` is the world outside the cluster,
-/// such as a fake cloud; `()` if there is none.
+/// The usual faults are a crash before and after each call, an error, a lost reply, a conflicting write, a
+/// lagging watch and a deletion in mid-pass; [`Fault`] lists those that you can ask for as well. Every run must
+/// come to rest after each step, complete its deletions, keep others' finalizers and conditions, and satisfy your
+/// invariants. `W` is the world outside the cluster, such as a fake cloud; `()` if there is none.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::ConfigMap;
@@ -72,30 +96,26 @@ const MAX_QUIET: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 pub struct Explorer<W> {
     world: Box<dyn Fn() -> W + Send + Sync>,
     operator: Box<Start<W>>,
+    next_release: Option<Box<Start<W>>>,
+    /// `None` for one operator, whose requests for Leases are calls like any other.
+    replicas: Option<usize>,
+    only: Option<FaultSet>,
+    also: FaultSet,
     crds: Vec<CustomResourceDefinition>,
+    /// An empty cluster with `crds`, of which each run gets a copy.
+    blank: OnceLock<Cluster>,
+    /// Whether the first release validates, defaults or converts.
+    has_webhooks: OnceLock<bool>,
     steps: Vec<Step<W>>,
     always: Invariants<W>,
     at_rest: Invariants<W>,
+    /// The deletion of an object may wait while these hold.
+    excuses: Vec<(Address, Invariants<W>)>,
     quiet: Duration,
     threads: usize,
 }
 
 type Start<W> = dyn Fn(Process, &W) -> Operator + Send + Sync;
-/// From an object to a merge patch of it.
-type Edit = dyn Fn(&Value) -> Result<Value, String> + Send + Sync;
-type Act<W> = dyn Fn(Client, Arc<W>) -> LocalBoxFuture<'static, Result<(), Failure>> + Send + Sync;
-
-enum Step<W> {
-    /// Only an object that faults may strike has `fits`.
-    Create {
-        address: Arc<Address>,
-        object: Result<Value, String>,
-        fits: Option<fn(&Value) -> bool>,
-    },
-    Edit(Arc<Address>, Box<Edit>),
-    Delete(Arc<Address>),
-    Custom(String, Box<Act<W>>),
-}
 
 impl<W: Send + Sync + 'static> Explorer<W> {
     /// `world` makes the outside world, anew for each run. `operator` makes a [`Controller`](crate::Controller)
@@ -110,10 +130,17 @@ impl<W: Send + Sync + 'static> Explorer<W> {
         Self {
             world: Box::new(world),
             operator: Box::new(move |process, world| operator(process, world).into()),
+            next_release: None,
+            replicas: None,
+            only: None,
+            also: FaultSet::default(),
             crds: Vec::new(),
+            blank: OnceLock::new(),
+            has_webhooks: OnceLock::new(),
             steps: Vec::new(),
             always: Invariants::new(),
             at_rest: Invariants::new(),
+            excuses: Vec::new(),
             quiet: Duration::from_secs(90),
             threads: thread::available_parallelism().map_or(1, NonZero::get),
         }
@@ -122,6 +149,7 @@ impl<W: Send + Sync + 'static> Explorer<W> {
     /// Installs a CRD, so that its schema prunes and validates as on a real server.
     pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
         self.crds.push(crd);
+        self.blank.take();
         self
     }
 
@@ -149,7 +177,7 @@ impl<W: Send + Sync + 'static> Explorer<W> {
         let patch = move |stored: &Value| {
             patch(stored).map_err(|error| error.to_string())?.ok_or_else(|| "it changes nothing".into())
         };
-        self.steps.push(Step::Edit(Address::of(object).into(), Box::new(patch)));
+        self.steps.push(Step::Edit(Arc::new(Edit { address: Address::of(object), patch: Box::new(patch) })));
         self
     }
 
@@ -193,6 +221,27 @@ impl<W: Send + Sync + 'static> Explorer<W> {
         holds: impl Fn(&Moment<'_, W>) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.at_rest.add(name, Arc::new(holds));
+        self
+    }
+
+    /// The deletion of `object` need not complete while `waits` is true, as that of a role waits for its
+    /// database. Once it is false, the deletion must complete like any other.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::{Pod, Secret};
+    /// # use reconciler_core::testing::Explorer;
+    /// # fn example(explorer: Explorer<()>, login: &Secret) -> Explorer<()> {
+    /// explorer.deletion_may_wait(login, |now| !now.all::<Pod>().is_empty())
+    /// # }
+    /// ```
+    pub fn deletion_may_wait<K: Object>(
+        mut self,
+        object: &K,
+        waits: impl Fn(&Moment<'_, W>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let mut excuse = Invariants::new();
+        excuse.add("the deletion may wait", Arc::new(waits));
+        self.excuses.push((Address::of(object), excuse));
         self
     }
 

@@ -32,9 +32,14 @@ impl<W> Moment<'_, W> {
     /// If one does not fit `K`. That counts as a broken invariant.
     pub fn all<K: Object>(&self) -> Vec<K> {
         let kind = Kind::of::<K>();
-        self.cluster.inspect_all(&kind.to_string(), |object| {
-            <K as Deserialize>::deserialize(object)
-                .unwrap_or_else(|error| panic!("a stored {} does not fit its type: {error}", kind.name()))
+        let resource = kind.to_string();
+        self.cluster.inspect_all(&resource, |object| {
+            <K as Deserialize>::deserialize(&*self.cluster.converted(
+                &resource,
+                object,
+                &kind.resource.api_version,
+            ))
+            .unwrap_or_else(|error| panic!("a stored {} does not fit its type: {error}", kind.name()))
         })
     }
 }
@@ -46,6 +51,9 @@ impl<W> fmt::Debug for Moment<'_, W> {
 }
 
 type Holds<W> = dyn Fn(&Moment<'_, W>) -> bool + Send + Sync;
+
+/// Invariants that are bound to the cluster and the world of one run.
+pub(super) type Check = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
 
 /// Named invariants.
 pub(super) struct Invariants<W>(Vec<(Arc<str>, Arc<Holds<W>>)>);
@@ -68,6 +76,13 @@ impl<W> Invariants<W> {
                 Err(payload) => Err(format!("{name:?} {}", Panicked::new(&*payload))),
             }
         })
+    }
+}
+
+impl<W: Send + Sync + 'static> Invariants<W> {
+    pub(super) fn bound_to(&self, cluster: &Cluster, world: &Arc<W>) -> Check {
+        let (invariants, cluster, world) = (self.clone(), cluster.clone(), world.clone());
+        Box::new(move || invariants.check(&cluster, &world))
     }
 }
 

@@ -7,10 +7,14 @@ use kube::{Client, client::Body, core::Status};
 use tower::BoxError;
 
 use super::{
-    schedule::Fault,
-    stage::{Call, Stage},
+    fault::Fault,
+    replica::{Condition, Life},
+    stage::{Call, Stage, Ticket},
 };
 use crate::testing::{ApiRequest, Verb};
+
+/// In these, a process makes no call and gets no reply.
+const STILL: &[Condition] = &[Condition::Frozen, Condition::Thawing];
 
 /// One life of the operator under an [`Explorer`](super::Explorer), from a start to a crash.
 ///
@@ -18,25 +22,25 @@ use crate::testing::{ApiRequest, Verb};
 /// [`write`](Self::write) is a point at which faults strike. After the crash none of them returns.
 #[derive(Clone)]
 pub struct Process {
-    life: Life,
+    caller: Caller,
     client: Client,
 }
 
 #[derive(Clone)]
-struct Life {
+struct Caller {
     stage: Arc<Stage>,
-    number: u64,
+    life: Life,
 }
 
 impl Process {
-    pub(super) fn new(stage: &Arc<Stage>, server: &Client, watches: &Client) -> Self {
-        let life = Life { stage: stage.clone(), number: stage.state().life };
-        let parts = (life.clone(), server.clone(), watches.clone());
+    pub(super) fn new(stage: &Arc<Stage>, life: Life, server: &Client, watches: &Client) -> Self {
+        let caller = Caller { stage: stage.clone(), life };
+        let parts = (caller.clone(), server.clone(), watches.clone());
         let service = tower::service_fn(move |request| {
-            let (life, server, watches) = parts.clone();
-            async move { life.send(&server, &watches, request).await }
+            let (caller, server, watches) = parts.clone();
+            caller.send(server, watches, request)
         });
-        Self { life, client: Client::new(service, "default") }
+        Self { caller, client: Client::new(service, "default") }
     }
 
     /// The client to give to the controller.
@@ -74,67 +78,95 @@ impl Process {
         is_write: bool,
         work: impl Future<Output = T>,
     ) -> io::Result<T> {
-        let work = async { (work.await, is_write) };
-        self.life.call(Call { label, is_write, request: None }, work, |answer| format!("{answer:?}")).await
+        let ticket = self.caller.enter(&Call { label, is_write, request: None }).await;
+        self.caller.carry_out(ticket, async { (work.await, is_write) }, |answer| format!("{answer:?}")).await
     }
 }
 
 impl fmt::Debug for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Process").field("life", &self.life.number).finish_non_exhaustive()
+        f.debug_struct("Process").field("life", &self.caller.life.number).finish_non_exhaustive()
     }
 }
 
-impl Life {
+impl Caller {
+    async fn enter(&self, call: &Call<'_>) -> Ticket {
+        // A hook that loops over calls which are always ready must let the director see that.
+        tokio::task::coop::consume_budget().await;
+        self.stage.wait_out(self.life, STILL).await;
+        self.stage.enter(self.life, call)
+    }
+
     /// `work` also tells whether it has changed anything.
-    async fn call<T>(
+    async fn carry_out<T>(
         &self,
-        call: Call<'_>,
+        ticket: Ticket,
         work: impl Future<Output = (T, bool)>,
         show: impl Fn(&T) -> String,
     ) -> io::Result<T> {
-        let Self { stage, number } = self;
-        // A hook that loops over calls which are always ready must let the director see that.
-        tokio::task::coop::consume_budget().await;
-        let Some(ticket) = stage.enter(*number, &call) else { return std::future::pending().await };
-        let (alive, result) = if matches!(ticket.fate, Some(Fault::CrashBefore | Fault::Error)) {
-            (stage.leave(*number, ticket, false, None), Err(io::ErrorKind::ConnectionRefused))
-        } else {
-            let _in_flight = stage.in_flight.clone();
-            let (answer, changed) = work.await;
-            let alive = stage.leave(*number, ticket, changed, Some(&|| show(&answer)));
-            let lost = ticket.fate == Some(Fault::LostReply);
-            (alive, if lost { Err(io::ErrorKind::ConnectionReset) } else { Ok(answer) })
+        let Self { stage, life } = self;
+        let held_up: &[_] = match ticket.fate {
+            Some(Fault::LostLease) => &[Condition::CutOff],
+            Some(Fault::Freeze) => &[Condition::Frozen],
+            _ => &[],
         };
-        if !alive {
+        stage.wait_out(*life, held_up).await;
+        let result = match ticket.fate {
+            Some(Fault::CrashBefore | Fault::Error | Fault::Restore | Fault::Upgrade | Fault::Rollback) => {
+                stage.leave(ticket, false, None);
+                Err(io::ErrorKind::ConnectionRefused)
+            }
+            fate => {
+                let _in_flight = stage.in_flight.clone();
+                let (answer, changed) = work.await;
+                stage.leave(ticket, changed, Some(&|| show(&answer)));
+                if fate == Some(Fault::LostReply) { Err(io::ErrorKind::ConnectionReset) } else { Ok(answer) }
+            }
+        };
+        if ticket.fate == Some(Fault::Hang) {
+            let _waiting = Hanging(stage, ticket.number);
             std::future::pending::<()>().await;
         }
+        stage.wait_out(*life, STILL).await;
         result.map_err(|kind| io::Error::new(kind, "injected fault"))
     }
 
     async fn send(
-        &self,
-        server: &Client,
-        watches: &Client,
+        self,
+        server: Client,
+        watches: Client,
         request: Request<Body>,
     ) -> Result<Response<Body>, BoxError> {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await?;
         let request = ApiRequest::parse(&head, body.clone());
         let server = if request.verb == Verb::Watch { watches } else { server };
+        let send = async move { server.send(Request::from_parts(head, body.into())).await };
+        if self.stage.is_of_election(&request) {
+            return self.stage.elect(self.life, &request, send).await;
+        }
         // An operator at rest still counts repeated events, and renews its leases.
         let matters = request.is_write() && !matches!(&*request.plural, "events" | "leases");
-        let work = async {
-            let before = self.stage.cluster.revision();
-            let response = server.send(Request::from_parts(head, body.into())).await;
-            (response, matters && self.stage.cluster.revision() != before)
-        };
-        let show = |response: &kube::Result<Response<Body>>| match response {
-            Ok(response) => response.status().as_str().to_owned(),
-            Err(error) => error.to_string(),
-        };
         let call = Call { label: request.to_string(), is_write: request.is_write(), request: Some(&request) };
-        match self.call(call, work, show).await {
+        let ticket = self.enter(&call).await;
+        let exchange = async move {
+            let work = async {
+                let before = self.stage.cluster.revision();
+                let response = send.await;
+                (response, matters && self.stage.cluster.revision() != before)
+            };
+            let show = |response: &kube::Result<Response<Body>>| match response {
+                Ok(response) => response.status().as_str().to_owned(),
+                Err(error) => error.to_string(),
+            };
+            self.carry_out(ticket, work, show).await
+        };
+        let outcome = match ticket.fate {
+            // The request's deadline passes during the freeze, which must not take it back.
+            Some(Fault::Freeze) => tokio::spawn(exchange).await?,
+            _ => exchange.await,
+        };
+        match outcome {
             Ok(response) => Ok(response?),
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 let status = Status::failure("injected fault", "InternalError").with_code(500);
@@ -142,6 +174,19 @@ impl Life {
                 Ok(response.body(serde_json::to_vec(&status)?.into())?)
             }
             Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// The call of this number. It is dropped when its caller gives up.
+struct Hanging<'a>(&'a Stage, usize);
+
+impl Drop for Hanging<'_> {
+    fn drop(&mut self) {
+        let (state, number) = (&mut *self.0.state(), self.1);
+        if let Some(life) = state.hanging.remove(&number) {
+            state.stir();
+            state.say_of(life.replica, || format!("stops waiting for #{number}"));
         }
     }
 }

@@ -2,57 +2,18 @@
 
 use std::{fmt, str::FromStr};
 
-/// What can go wrong at a call. At one call they take effect in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fault {
-    Conflict,
-    Deletion,
-    Lag,
-    CrashBefore,
-    Error,
-    LostReply,
-    CrashAfter,
-}
-
-impl Fault {
-    pub(super) const ALL: [Self; 7] = [
-        Self::Conflict,
-        Self::Deletion,
-        Self::Lag,
-        Self::CrashBefore,
-        Self::Error,
-        Self::LostReply,
-        Self::CrashAfter,
-    ];
-
-    /// Whether it decides how the call ends, so that no other fault can follow it there.
-    pub(super) fn is_fate(self) -> bool {
-        self >= Self::CrashBefore
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Conflict => "conflict",
-            Self::Deletion => "deletion",
-            Self::Lag => "lag",
-            Self::CrashBefore => "crash-before",
-            Self::Error => "error",
-            Self::LostReply => "lost-reply",
-            Self::CrashAfter => "crash-after",
-        }
-    }
-}
+use super::fault::{Fault, FaultSet};
 
 /// A call that a run has made.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Point {
-    /// By the order of `Fault::ALL`.
-    pub(super) possible: [bool; Fault::ALL.len()],
+    /// Those of the faults asked for that could be added here.
+    pub(super) possible: FaultSet,
     /// Of this call and all before it, with their times.
     pub(super) fingerprint: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Strike {
     /// Calls are counted from 1, over all lives of the operator.
     pub(super) call: usize,
@@ -61,13 +22,14 @@ pub(super) struct Strike {
 
 impl Strike {
     fn can_follow(self, earlier: Self) -> bool {
-        self > earlier && !(self.call == earlier.call && earlier.fault.is_fate())
+        let shares_the_call = !earlier.fault.is_fate() && self.fault.rank() > earlier.fault.rank();
+        self.call > earlier.call || (self.call == earlier.call && shares_the_call)
     }
 }
 
 impl fmt::Display for Strike {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.fault.name(), self.call)
+        write!(f, "{}@{}", self.fault, self.call)
     }
 }
 
@@ -80,8 +42,7 @@ impl Schedule {
     /// fingerprint that its run must have where the new fault strikes.
     pub(super) fn extensions(&self, points: &[Point]) -> impl Iterator<Item = (Self, u64)> {
         (1..).zip(points).flat_map(move |(call, point)| {
-            let faults = Fault::ALL.into_iter().filter(|fault| point.possible[*fault as usize]);
-            faults
+            (point.possible.iter())
                 .map(move |fault| Strike { call, fault })
                 .filter(|strike| self.0.last().is_none_or(|last| strike.can_follow(*last)))
                 .map(|strike| (Self([&self.0[..], &[strike]].concat()), point.fingerprint))
@@ -123,7 +84,8 @@ mod tests {
     use super::*;
 
     fn extensions(of: &str) -> Vec<String> {
-        let points = [Point { possible: [false, true, false, false, true, false, true], fingerprint: 0 }; 2];
+        let possible = FaultSet::from_iter([Fault::Deletion, Fault::Error, Fault::CrashAfter]);
+        let points = [Point { possible, fingerprint: 0 }; 2];
         of.parse::<Schedule>().unwrap().extensions(&points).map(|(next, _)| next.to_string()).collect()
     }
 

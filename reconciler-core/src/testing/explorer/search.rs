@@ -9,6 +9,7 @@ use std::{
 use super::{
     Explorer,
     director::Run,
+    fault::Fault,
     schedule::{Point, Schedule},
 };
 
@@ -122,6 +123,13 @@ impl<W: Send + Sync + 'static> Explorer<W> {
         let Run { points, problem, .. } = self.run_apart(&calm, false);
         if let Some(problem) = problem {
             return Err(self.finding(&calm, problem, 1));
+        }
+        // An exploration that never tries what it was asked to must not pass.
+        let is_idle = |fault: &Fault| !points.iter().any(|point| point.possible.contains(*fault));
+        if let Some(fault) = self.named_faults().iter().find(is_idle) {
+            let problem = format!("the fault {fault} can strike at no call: it needs {}", fault.needs());
+            let timeline = self.run_apart(&calm, true).timeline;
+            return Err(Finding { problem, schedule: String::new(), timeline, schedules: 1 });
         }
         let singles: Vec<_> = calm.extensions(&points).collect();
         let aftermaths = self.try_all(&singles, 1, |points| points)?;

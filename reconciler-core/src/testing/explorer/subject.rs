@@ -2,86 +2,17 @@
 
 use std::sync::Arc;
 
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::{address::Address, moment::Check};
 use crate::{
-    api::{Kind, Object, ObjectKey},
+    api::Object,
     testing::{ApiRequest, Cluster},
 };
 
 const RIVAL: &str = "explorer.example.com/rival";
 const RIVAL_CONDITION: &str = "Rival";
-
-/// Where one object is.
-#[derive(Debug, PartialEq)]
-pub(super) struct Address {
-    kind: Kind,
-    resource: String,
-    key: ObjectKey,
-}
-
-impl Address {
-    pub(super) fn of<K: Object>(object: &K) -> Self {
-        let (kind, meta) = (Kind::of::<K>(), object.meta());
-        let namespace = kind.namespaced.then(|| meta.namespace.as_deref().unwrap_or("default"));
-        let key = ObjectKey::new(namespace, meta.name.as_deref().unwrap_or_default());
-        Self { resource: kind.to_string(), kind, key }
-    }
-
-    pub(super) fn read<T>(&self, cluster: &Cluster, read: impl FnOnce(&Value) -> T) -> Option<T> {
-        cluster.inspect(&self.resource, self.key.namespace(), self.key.name(), read)
-    }
-
-    pub(super) fn create(&self, cluster: &Cluster, object: &Value) -> Result<(), String> {
-        if let Some(namespace) = self.key.namespace()
-            && cluster.inspect("namespaces", None, namespace, |_| ()).is_none()
-        {
-            let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
-            let namespaces = kube::core::Request::new("/api/v1/namespaces");
-            send(cluster, namespaces.create(&PostParams::default(), object.to_string().into()))?;
-        }
-        send(cluster, self.requests().create(&PostParams::default(), object.to_string().into()))
-    }
-
-    pub(super) fn patch(&self, cluster: &Cluster, patch: &Value) -> Result<(), String> {
-        send(cluster, self.requests().patch(self.key.name(), &PatchParams::default(), &Patch::Merge(patch)))
-    }
-
-    pub(super) fn delete(&self, cluster: &Cluster) -> Result<(), String> {
-        send(cluster, self.requests().delete(self.key.name(), &DeleteParams::default()))
-    }
-
-    pub(super) fn is_target_of(&self, request: &ApiRequest) -> bool {
-        let resource = &self.kind.resource;
-        (&request.group, &request.plural) == (&resource.group, &resource.plural)
-            && request.namespace.as_deref() == self.key.namespace()
-            && request.name.as_deref() == Some(self.key.name())
-    }
-
-    fn patch_status(&self, cluster: &Cluster, status: &Value) -> Result<(), String> {
-        let (patch, params) = (Patch::Merge(json!({"status": status})), PatchParams::default());
-        send(cluster, self.requests().patch_subresource("status", self.key.name(), &params, &patch))
-    }
-
-    fn requests(&self) -> kube::core::Request {
-        self.kind.requests(self.key.namespace())
-    }
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.kind.name(), self.key)
-    }
-}
-
-fn send(
-    cluster: &Cluster,
-    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-) -> Result<(), String> {
-    cluster.write(request.map_err(|error| error.to_string())?)
-}
 
 /// Changes the object that `request` is about, and tells whether there is one.
 pub(super) fn annotate_target(cluster: &Cluster, request: &ApiRequest, call: usize) -> bool {
@@ -111,15 +42,30 @@ pub(super) struct Subject {
     has_their_condition: bool,
     /// A fault has deleted it, so the scenario's later steps on it are void.
     pub(super) deleted_early: bool,
+    /// While one of these holds, its deletion need not complete.
+    excuses: Vec<Check>,
 }
 
 impl Subject {
     /// The finalizers that the object was just created with count as others'.
-    pub(super) fn new(cluster: &Cluster, address: Arc<Address>, fits: fn(&Value) -> bool) -> Self {
+    pub(super) fn new(
+        cluster: &Cluster,
+        address: Arc<Address>,
+        fits: fn(&Value) -> bool,
+        excuses: Vec<Check>,
+    ) -> Self {
         let found =
             address.read(cluster, |object| (object["metadata"]["uid"].clone(), finalizers(object).to_vec()));
         let (uid, their_finalizers) = found.unwrap_or_default();
-        Self { address, fits, uid, their_finalizers, has_their_condition: false, deleted_early: false }
+        Self {
+            address,
+            fits,
+            uid,
+            their_finalizers,
+            has_their_condition: false,
+            deleted_early: false,
+            excuses,
+        }
     }
 
     pub(super) fn exists(&self, cluster: &Cluster) -> bool {
@@ -128,6 +74,23 @@ impl Subject {
 
     pub(super) fn is_live(&self, cluster: &Cluster) -> bool {
         self.read(cluster, |object| !is_deleting(object)).unwrap_or(false)
+    }
+
+    /// Whether it is being deleted, and the scenario has said that this may take its time.
+    pub(super) fn is_waiting(&self, cluster: &Cluster) -> bool {
+        !self.excuses.is_empty()
+            && self.read(cluster, is_deleting).unwrap_or(false)
+            && self.excuses.iter().any(|excuse| excuse().is_ok())
+    }
+
+    /// Whether a DELETE would remove it at once.
+    pub(super) fn is_unheld(&self, cluster: &Cluster) -> bool {
+        self.read(cluster, |object| finalizers(object).is_empty()).unwrap_or(false)
+    }
+
+    /// From now on, it is the object that has its name.
+    pub(super) fn follow_restore(&mut self, cluster: &Cluster) {
+        self.uid = self.address.read(cluster, |object| object["metadata"]["uid"].clone()).unwrap_or_default();
     }
 
     /// Writes as another controller does, and says what.
@@ -182,19 +145,23 @@ impl Subject {
 
     /// If the object is being deleted, only others hold it.
     pub(super) fn check_released(&self, cluster: &Cluster) -> Result<(), String> {
-        let held_by = self.read(cluster, |object| {
-            let mut ours = finalizers(object).iter().filter(|name| !self.their_finalizers.contains(name));
-            ours.next().filter(|_| is_deleting(object)).cloned()
-        });
-        match held_by.flatten() {
+        match self.held_by(cluster).filter(|_| !self.is_waiting(cluster)) {
             Some(name) => Err(format!("the deletion of {} does not complete: it keeps {name}", self.address)),
             None => Ok(()),
         }
     }
 
-    /// If the object is being deleted, the others release it. Tells whether they did.
+    /// A finalizer of the operator's that holds up its deletion.
+    fn held_by(&self, cluster: &Cluster) -> Option<Value> {
+        self.read(cluster, |object| {
+            let mut ours = finalizers(object).iter().filter(|name| !self.their_finalizers.contains(name));
+            ours.next().filter(|_| is_deleting(object)).cloned()
+        })?
+    }
+
+    /// If only others hold up its deletion, they release it. Tells whether they did.
     pub(super) fn let_go(&mut self, cluster: &Cluster) -> Result<bool, String> {
-        if self.their_finalizers.is_empty() || self.is_live(cluster) {
+        if self.their_finalizers.is_empty() || self.is_live(cluster) || self.held_by(cluster).is_some() {
             return Ok(false);
         }
         self.their_finalizers.clear();
@@ -206,11 +173,11 @@ impl Subject {
     }
 }
 
-fn is_deleting(object: &Value) -> bool {
+pub(super) fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-fn finalizers(object: &Value) -> &[Value] {
+pub(super) fn finalizers(object: &Value) -> &[Value] {
     object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
 }
 

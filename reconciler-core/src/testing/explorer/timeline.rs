@@ -19,18 +19,18 @@ pub(super) struct Timeline(Vec<Line>);
 struct Line {
     at: Duration,
     call: Option<usize>,
-    actor: &'static str,
+    actor: String,
     text: String,
     is_read: bool,
 }
 
 impl Timeline {
-    pub(super) fn say(&mut self, at: Duration, actor: &'static str, text: String) {
-        self.0.push(Line { at, call: None, actor, text, is_read: false });
+    pub(super) fn say(&mut self, at: Duration, actor: &str, text: String) {
+        self.0.push(Line { at, call: None, actor: actor.into(), text, is_read: false });
     }
 
-    pub(super) fn call(&mut self, at: Duration, call: usize, text: String, is_read: bool) {
-        self.0.push(Line { at, call: Some(call), actor: "operator", text, is_read });
+    pub(super) fn call(&mut self, at: Duration, call: usize, actor: &str, text: String, is_read: bool) {
+        self.0.push(Line { at, call: Some(call), actor: actor.into(), text, is_read });
     }
 
     pub(super) fn answer(&mut self, call: usize, answer: &str) {
@@ -41,17 +41,17 @@ impl Timeline {
 
     pub(super) fn render(&self) -> String {
         let mut shown = Vec::new();
-        let (mut recent, mut repeats): (Vec<&str>, usize) = Default::default();
+        let (mut recent, mut repeats): (Vec<(&str, &str)>, usize) = Default::default();
         let fold =
             |repeats: usize| (repeats > 0).then(|| format!("{:26}({repeats} more of these reads)", ""));
         for Line { at, call, actor, text, is_read } in &self.0 {
-            if *is_read && recent.iter().rev().take(MAX_CYCLE).any(|seen| seen == text) {
+            if *is_read && recent.iter().rev().take(MAX_CYCLE).any(|seen| *seen == (actor, text)) {
                 repeats += 1;
                 continue;
             }
             shown.extend(fold(std::mem::take(&mut repeats)));
             if *is_read {
-                recent.push(text);
+                recent.push((actor, text));
             } else {
                 recent.clear();
             }

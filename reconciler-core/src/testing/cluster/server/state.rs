@@ -11,7 +11,9 @@ use crate::{
     testing::cluster::{
         kinds::{
             catalog::Catalog,
+            crd::Definition,
             kind::{CRDS, Kind, NAMESPACES, Part, ScalePaths},
+            webhooks::Webhooks,
         },
         merge::managers::Managers,
         protocol::{
@@ -113,6 +115,20 @@ impl Server {
         let mut server = Self { catalog: Catalog::new(is_strict), store: Store::new(), clock, serial: 0 };
         server.ensure_namespace(DEFAULT_NAMESPACE);
         server
+    }
+
+    /// The same objects and kinds, with a clock and webhooks of its own.
+    pub(crate) fn fork(&self) -> Self {
+        let (mut store, mut catalog) = (Store::new(), self.catalog.clone());
+        store.restore(self.store.contents());
+        catalog.webhooks = Webhooks::default();
+        for crd in store.under(&Key::prefix(CRDS, "")) {
+            if crd.value["spec"]["conversion"]["strategy"] == "Webhook" {
+                let definition = Definition::of(&crd.value, &catalog.webhooks);
+                catalog.defined.insert(crd.value.name().to_owned(), definition);
+            }
+        }
+        Self { catalog, store, clock: Clock::starting_at(Timestamp::UNIX_EPOCH + START), serial: self.serial }
     }
 
     pub(crate) fn get(&self, target: &Target) -> Result<Arc<Stored>> {

@@ -1,0 +1,167 @@
+//! The kinds of fault, and sets of them.
+
+use std::fmt;
+
+/// A kind of fault that an [`Explorer`](super::Explorer) tries at each call of the operator. It displays as its
+/// name in a schedule, such as `crash-after`.
+///
+/// The seven that say *usual* are tried unless [`only`](super::Explorer::only) leaves them out. Ask for the others
+/// with [`also`](super::Explorer::also).
+// At one call they take effect in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The scenario's next step, if that is an [`edit`](super::Explorer::edit), happens just before the call.
+    Edit,
+    /// Usual. Just before the call, another controller writes to the scenario's objects.
+    Conflict,
+    /// Usual. Just before the call, the object is deleted, and the pass goes on with its copy.
+    Deletion,
+    /// Usual. From this call on, every watch event is late by half the [quiet](super::Explorer::quiet).
+    Lag,
+    /// Just before the call, every watch ends with `410 Gone` and cannot be resumed.
+    ExpiredWatch,
+    /// Just before the call, the object's namespace is deleted with all that is in it. It cannot be `default`.
+    NamespaceDeletion,
+    /// From this call on and for the [quiet](super::Explorer::quiet), whatever needs a webhook fails with a 500.
+    WebhooksDown,
+    /// A DELETE races the call that adds the object's first finalizer. Both succeed, and the object is gone.
+    RacingDeletion,
+    /// Usual. The call is not made. The operator loses all its memory, and starts again a second later.
+    CrashBefore,
+    /// Usual. The call is not made, and fails.
+    Error,
+    /// Usual. A write takes effect, and the caller gets a connection error.
+    LostReply,
+    /// Usual. The call takes effect, and the operator crashes before it has the reply.
+    CrashAfter,
+    /// The call takes effect, and its reply never comes.
+    Hang,
+    /// The leader cannot reach its Leases, and the call is held up, until the other replicas have come to rest.
+    /// [`replicas`](super::Explorer::replicas) asks for it.
+    LostLease,
+    /// The leader stands still with the call in its hand, and makes it once the other replicas have come to rest.
+    /// [`replicas`](super::Explorer::replicas) asks for it.
+    Freeze,
+    /// Just before the call, the cluster is replaced by a backup of itself. Objects keep their status and
+    /// finalizers, get new UIDs, and lose their owner references.
+    Restore,
+    /// Just before the call, the next release replaces the operator. [`upgrade`](super::Explorer::upgrade) asks
+    /// for it.
+    Upgrade,
+    /// As `Upgrade`, and the first release comes back once the next one has come to rest. After an `Upgrade`, it
+    /// comes back just before the call. [`upgrade`](super::Explorer::upgrade) asks for it.
+    Rollback,
+}
+
+impl Fault {
+    pub(super) const ALL: [Self; 18] = [
+        Self::Edit,
+        Self::Conflict,
+        Self::Deletion,
+        Self::Lag,
+        Self::ExpiredWatch,
+        Self::NamespaceDeletion,
+        Self::WebhooksDown,
+        Self::RacingDeletion,
+        Self::CrashBefore,
+        Self::Error,
+        Self::LostReply,
+        Self::CrashAfter,
+        Self::Hang,
+        Self::LostLease,
+        Self::Freeze,
+        Self::Restore,
+        Self::Upgrade,
+        Self::Rollback,
+    ];
+
+    /// This list never grows, so that an exploration finds what it has found before.
+    pub(super) const USUAL: [Self; 7] = [
+        Self::Conflict,
+        Self::Deletion,
+        Self::Lag,
+        Self::CrashBefore,
+        Self::Error,
+        Self::LostReply,
+        Self::CrashAfter,
+    ];
+
+    pub(super) fn rank(self) -> u8 {
+        self as u8
+    }
+
+    /// Whether it decides how the call ends, so that no other fault can follow it there.
+    pub(super) fn is_fate(self) -> bool {
+        self.rank() >= Self::CrashBefore.rank()
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Edit => "edit",
+            Self::Conflict => "conflict",
+            Self::Deletion => "deletion",
+            Self::Lag => "lag",
+            Self::ExpiredWatch => "expired-watch",
+            Self::NamespaceDeletion => "namespace-deletion",
+            Self::WebhooksDown => "webhooks-down",
+            Self::RacingDeletion => "racing-deletion",
+            Self::CrashBefore => "crash-before",
+            Self::Error => "error",
+            Self::LostReply => "lost-reply",
+            Self::CrashAfter => "crash-after",
+            Self::Hang => "hang",
+            Self::LostLease => "lost-lease",
+            Self::Freeze => "freeze",
+            Self::Restore => "restore",
+            Self::Upgrade => "upgrade",
+            Self::Rollback => "rollback",
+        }
+    }
+
+    /// What an exploration must have for this fault to strike anywhere.
+    pub(super) fn needs(self) -> &'static str {
+        match self {
+            Self::Edit => "an `edit` after a step that the operator reacts to",
+            Self::Conflict | Self::Deletion | Self::Restore => "a call while an object of `create` exists",
+            Self::NamespaceDeletion => "an object of `create` in a namespace other than `default`",
+            Self::WebhooksDown => "an operator with validation, defaults or versions",
+            Self::RacingDeletion => "an operator that adds a finalizer to an object that has none",
+            Self::LostReply => "a write",
+            Self::LostLease | Self::Freeze => "`replicas`, and an operator with `leader_election`",
+            Self::Upgrade | Self::Rollback => "the next release, from `upgrade`",
+            Self::Lag | Self::ExpiredWatch | Self::Hang => "a call",
+            Self::CrashBefore | Self::Error | Self::CrashAfter => "a call",
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct FaultSet(u32);
+
+impl FaultSet {
+    /// In the order in which they take effect.
+    pub(super) fn iter(self) -> impl Iterator<Item = Fault> {
+        Fault::ALL.into_iter().filter(move |fault| self.contains(*fault))
+    }
+
+    pub(super) fn contains(self, fault: Fault) -> bool {
+        self.0 & (1 << fault.rank()) != 0
+    }
+
+    pub(super) fn with(self, more: impl IntoIterator<Item = Fault>) -> Self {
+        Self(more.into_iter().fold(self.0, |set, fault| set | (1 << fault.rank())))
+    }
+}
+
+impl FromIterator<Fault> for FaultSet {
+    fn from_iter<I: IntoIterator<Item = Fault>>(faults: I) -> Self {
+        Self::default().with(faults)
+    }
+}

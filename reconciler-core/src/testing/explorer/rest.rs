@@ -1,0 +1,57 @@
+//! Whether the system has come to rest, and what must hold then.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{stage::Stage, state::State, subject::finalizers};
+
+impl Stage {
+    /// When the system will be at rest if nothing happens until then.
+    pub(super) fn rests_at(&self, state: &State) -> Instant {
+        let is_busy = Arc::strong_count(&self.in_flight) > 1 || !state.hanging.is_empty();
+        let since = if is_busy { state.quiet_since().max(Instant::now()) } else { state.quiet_since() };
+        since + self.setting.quiet
+    }
+
+    /// Only others hold up a deletion. `given` are the finalizers that the scenario's objects came with.
+    pub(super) fn check_deletions(&self, state: &State, given: &[Value]) -> Result<(), String> {
+        state.subjects.iter().try_for_each(|subject| subject.check_released(&self.cluster))?;
+        for namespace in &state.deleted_namespaces {
+            // What an object needs may stay for as long as that does.
+            let mut residents = state.subjects.iter().filter(|it| it.address.home() == Some(namespace));
+            if residents.any(|subject| subject.exists(&self.cluster)) {
+                continue;
+            }
+            let held = self.cluster.find_in(namespace, |object| {
+                let finalizer = finalizers(object).iter().find(|name| !given.contains(name))?;
+                let [kind, name] = [&object["kind"], &object["metadata"]["name"]].map(Value::as_str);
+                Some(format!("{} {} keeps {finalizer}", kind.unwrap_or_default(), name.unwrap_or_default()))
+            });
+            if let Some(held) = held {
+                return Err(format!("the deletion of the namespace {namespace} does not complete: {held}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Other controllers release the deleted objects that only they hold. Tells whether there were any.
+    pub(super) fn let_go(&self, state: &mut State) -> Result<bool, String> {
+        let mut released = Vec::new();
+        for subject in &mut state.subjects {
+            released.extend(subject.let_go(&self.cluster)?.then(|| subject.address.clone()));
+        }
+        released.iter().for_each(|address| state.say("other", || format!("release {address}")));
+        Ok(!released.is_empty())
+    }
+}
+
+pub(super) fn why_restless(state: &State) -> String {
+    match state.hanging.keys().next() {
+        Some(call) => {
+            format!("the operator waits for ever for the reply to #{call}: that call needs a deadline")
+        }
+        None => format!("the system does not come to rest, after {} calls in this step", state.calls_in_step),
+    }
+}

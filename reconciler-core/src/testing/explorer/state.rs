@@ -1,0 +1,165 @@
+//! All that changes in one run, apart from the cluster and the world.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    hash::DefaultHasher,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    replica::{Condition, Life, Release, Replica},
+    schedule::{Point, Schedule, Strike},
+    step::Edit,
+    subject::Subject,
+    timeline::Timeline,
+};
+
+/// An operator that makes more calls in one step of the scenario is taken to be in a loop.
+const MAX_CALLS_PER_STEP: usize = 2_000;
+/// From a crash to the next start, and from the first start to the first step.
+pub(super) const DOWNTIME: Duration = Duration::from_secs(1);
+
+/// The rest of a fault, which happens when the system has come to rest after its beginning.
+#[derive(Clone, Copy)]
+pub(super) enum Sequel {
+    /// This replica changes to this release.
+    Replace(usize, Release),
+    /// This process goes one stage towards running.
+    Recover(Life),
+}
+
+pub(super) struct State {
+    /// The faults that are yet to strike, the next one last.
+    pub(super) due: Vec<Strike>,
+    pub(super) sequels: VecDeque<Sequel>,
+    pub(super) points: Vec<Point>,
+    pub(super) subjects: Vec<Subject>,
+    pub(super) replicas: Vec<Replica>,
+    /// The release that was last rolled out.
+    pub(super) release: Release,
+    /// The release whose CRDs and webhooks the cluster was last given.
+    pub(super) installed: Option<Release>,
+    /// An installed release has webhooks, and no fault keeps them down.
+    pub(super) webhooks_answer: bool,
+    /// Who has last written each Lease as its holder.
+    pub(super) holders: BTreeMap<String, Life>,
+    /// The longest duration that a Lease has stated.
+    pub(super) lease_duration: Duration,
+    /// The next step, while a fault could bring it forward.
+    pub(super) next_edit: Option<Arc<Edit>>,
+    pub(super) deleted_namespaces: BTreeSet<String>,
+    /// The calls that hang, and whose caller still waits.
+    pub(super) hanging: BTreeMap<usize, Life>,
+    pub(super) lagging: bool,
+    pub(super) calls_in_step: usize,
+    /// The labels of the marked writes that were made in this step while a deletion was waiting.
+    pub(super) attempts: BTreeSet<String>,
+    /// The first one found. It ends the run.
+    pub(super) problem: Option<String>,
+    /// What the operator's destructors may still call is no part of the run.
+    pub(super) is_over: bool,
+    /// Kept only for a run that someone will read.
+    pub(super) timeline: Option<Timeline>,
+    /// The cluster's revision and the time at the last check.
+    pub(super) checked: Option<(u64, Instant)>,
+    pub(super) history: DefaultHasher,
+    began: Instant,
+    quiet_since: Instant,
+    lives: u64,
+}
+
+impl State {
+    pub(super) fn new(schedule: &Schedule, replicas: usize, record: bool) -> Self {
+        let began = Instant::now();
+        Self {
+            due: schedule.0.iter().rev().copied().collect(),
+            sequels: VecDeque::new(),
+            points: Vec::new(),
+            subjects: Vec::new(),
+            replicas: (0..replicas).map(|index| Replica::new(index, replicas)).collect(),
+            release: Release::First,
+            installed: None,
+            webhooks_answer: false,
+            holders: BTreeMap::new(),
+            lease_duration: Duration::ZERO,
+            next_edit: None,
+            deleted_namespaces: BTreeSet::new(),
+            hanging: BTreeMap::new(),
+            lagging: false,
+            calls_in_step: 0,
+            attempts: BTreeSet::new(),
+            problem: None,
+            is_over: false,
+            timeline: record.then(Timeline::default),
+            checked: None,
+            history: DefaultHasher::new(),
+            began,
+            quiet_since: began,
+            lives: replicas as u64,
+        }
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub(super) fn is_overworked(&self) -> bool {
+        self.calls_in_step > MAX_CALLS_PER_STEP
+    }
+
+    /// When the quiet began, or will begin at the earliest.
+    pub(super) fn quiet_since(&self) -> Instant {
+        self.quiet_since
+    }
+
+    /// Something has happened, so the quiet begins anew.
+    pub(super) fn stir(&mut self) {
+        self.stir_for(Duration::ZERO);
+    }
+
+    pub(super) fn stir_for(&mut self, time: Duration) {
+        self.quiet_since = self.quiet_since.max(Instant::now() + time);
+    }
+
+    /// Replicas that wait for a Lease to expire do nothing, but that is no rest.
+    pub(super) fn await_election(&mut self) {
+        if !self.lease_duration.is_zero() {
+            self.stir_for(DOWNTIME + self.lease_duration);
+        }
+    }
+
+    /// `None` for a process that has ended, or when the run has. Such a one gets no answers.
+    pub(super) fn condition_of(&self, life: Life) -> Option<Condition> {
+        let replica = &self.replicas[life.replica];
+        (replica.life == life && !self.is_over && self.problem.is_none()).then(|| replica.condition())
+    }
+
+    pub(super) fn leads(&self, life: Life) -> bool {
+        self.condition_of(life) == Some(Condition::Running) && self.holders.values().any(|it| *it == life)
+    }
+
+    /// Ends the process of a replica. The crew starts the next.
+    pub(super) fn end_life(&mut self, index: usize) {
+        let replica = &mut self.replicas[index];
+        replica.life.number = self.lives;
+        replica.set_condition(Condition::Running);
+        self.lives += 1;
+        self.hanging.retain(|_, life| life.replica != index);
+        self.await_election();
+    }
+
+    pub(super) fn say(&mut self, actor: &str, text: impl FnOnce() -> String) {
+        if let Some(timeline) = &mut self.timeline {
+            timeline.say(self.began.elapsed(), actor, text());
+        }
+    }
+
+    pub(super) fn say_of(&mut self, replica: usize, text: impl FnOnce() -> String) {
+        if let Some(timeline) = &mut self.timeline {
+            timeline.say(self.began.elapsed(), &self.replicas[replica].name, text());
+        }
+    }
+}

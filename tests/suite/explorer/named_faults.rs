@@ -1,0 +1,128 @@
+//! Each fault that is asked for by name finds a mistake that the usual ones miss.
+
+use kube::ResourceExt;
+use reconciler_core::testing::{Fault, Finding};
+
+use super::{
+    Staff, assert_nothing_but,
+    careless::{Mistake, life},
+    flawed::{Flaw, Net, explorer, net},
+};
+
+fn found_only_by(fault: Fault, mistake: Mistake) -> Finding {
+    life(mistake, Staff::Alone).singles().unwrap();
+    let finding = life(mistake, Staff::Alone).only([fault]).singles().unwrap_err();
+    assert!(finding.schedule.starts_with(&format!("{fault}@")), "{finding}");
+    assert_eq!(life(mistake, Staff::Alone).replay(&finding.schedule).unwrap_err().timeline, finding.timeline);
+    println!("{finding}");
+    finding
+}
+
+const OUT_OF_STEP: &str = r#"at rest, "the registry follows the objects" does not hold"#;
+const DUPLICATE: &str = r#""at most one entry" does not hold"#;
+
+#[test]
+fn nothing_in_an_operator_without_a_mistake() {
+    assert_nothing_but(|staff| life(Mistake::None, staff), &[], &[]);
+}
+
+#[test]
+fn an_edit_that_is_taken_for_applied() {
+    let finding = found_only_by(Fault::Edit, Mistake::ReadsTheSpecTwice);
+    assert_eq!(finding.problem, OUT_OF_STEP);
+    assert!(finding.timeline.contains("the next step comes early: edit Net shop/main"));
+}
+
+#[test]
+fn an_edit_that_came_early_is_not_made_again() {
+    let timeline = life(Mistake::None, Staff::Alone).replay("edit@6").unwrap();
+    assert_eq!([timeline.matches("edit Net").count(), timeline.matches("edit ConfigMap").count()], [1, 1]);
+}
+
+#[test]
+fn a_watch_that_never_lists_again() {
+    let finding = found_only_by(Fault::ExpiredWatch, Mistake::NeverListsAgain);
+    assert_eq!(finding.problem, r#"at rest, "the status follows the settings" does not hold"#);
+}
+
+#[test]
+fn a_call_without_a_deadline() {
+    let finding = found_only_by(Fault::Hang, Mistake::HasNoDeadline);
+    assert!(finding.problem.ends_with("that call needs a deadline"), "{finding}");
+    let with_deadline = life(Mistake::None, Staff::Alone).replay(&finding.schedule).unwrap();
+    assert!(with_deadline.contains("61.000s        operator stops waiting"), "{with_deadline}");
+}
+
+#[test]
+fn a_deletion_that_needs_what_went_with_the_namespace() {
+    let finding = found_only_by(Fault::NamespaceDeletion, Mistake::DoesNotProtect);
+    assert!(finding.problem.contains("the deletion of Net shop/main does not complete"));
+}
+
+#[test]
+fn the_leak_of_a_delete_that_races_the_finalizer() {
+    let finding = found_only_by(Fault::RacingDeletion, Mistake::RereadsOnDeletion);
+    assert_eq!(finding.problem, OUT_OF_STEP);
+}
+
+#[test]
+fn the_duplicate_after_a_restore() {
+    assert_eq!(found_only_by(Fault::Restore, Mistake::TrustsTheUid).problem, DUPLICATE);
+}
+
+#[test]
+fn a_task_that_outlives_the_lease() {
+    let losing = |mistake| life(mistake, Staff::Replicated).only([Fault::LostLease]).singles();
+    losing(Mistake::CreatesUnconditionally).unwrap();
+    let finding = losing(Mistake::CreatesInATask).unwrap_err();
+    assert_eq!(finding.problem, DUPLICATE);
+    assert!(finding.timeline.contains("replica2 takes the Lease"), "{finding}");
+}
+
+#[test]
+fn the_duplicate_of_a_leader_that_thaws() {
+    let finding =
+        life(Mistake::CreatesUnconditionally, Staff::Replicated).only([Fault::Freeze]).singles().unwrap_err();
+    println!("{finding}");
+    assert_eq!(finding.problem, DUPLICATE);
+    assert!(finding.schedule.starts_with("freeze@") && finding.timeline.contains("replica1 thaws"));
+}
+
+#[test]
+fn a_request_in_hand_is_sent_after_a_freeze_that_outlasts_its_deadline() {
+    let life = life(Mistake::None, Staff::Replicated).quiet(40 * super::SECOND);
+    let calm = life.replay("").unwrap();
+    let timeline = life.replay(&format!("freeze@{}", super::calls(&calm, "patch nets/status")[0])).unwrap();
+    let first_status = timeline.lines().find(|line| line.contains("patch nets/status")).unwrap();
+    assert!(first_status.contains("replica1") && first_status.ends_with("-> 409"), "{timeline}");
+}
+
+#[test]
+fn a_fault_that_cannot_strike_says_what_it_needs() {
+    let plain = || explorer::<Net>(Flaw::None).create(&net());
+    for (fault, need) in [
+        (Fault::Edit, "an `edit`"),
+        (Fault::NamespaceDeletion, "other than `default`"),
+        (Fault::WebhooksDown, "validation"),
+        (Fault::Freeze, "`replicas`"),
+        (Fault::Rollback, "`upgrade`"),
+    ] {
+        let problem = plain().also([fault]).singles().unwrap_err().problem;
+        assert!(problem.starts_with(&format!("the fault {fault} ")) && problem.contains(need), "{problem}");
+    }
+    assert!(plain().replicas(2).singles().unwrap_err().problem.contains("`leader_election`"));
+
+    let mut held = net();
+    held.finalizers_mut().push("example.com/backup".into());
+    let racing = explorer::<Net>(Flaw::None).create(&held).only([Fault::RacingDeletion]);
+    assert!(racing.singles().unwrap_err().problem.contains("an object that has none"));
+}
+
+#[test]
+fn faults_are_added_to_the_usual_ones_or_take_their_place() {
+    let plain = || explorer::<Net>(Flaw::None).create(&net());
+    let hangs = plain().only([Fault::Hang]).singles().unwrap();
+    assert_eq!(hangs.singles, hangs.calls);
+    let usual = plain().singles().unwrap().singles;
+    assert_eq!(plain().also([Fault::Hang]).singles().unwrap().singles, usual + hangs.singles);
+}
