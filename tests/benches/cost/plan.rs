@@ -1,6 +1,6 @@
 //! What is measured: the command line.
 
-use std::{fmt, num::NonZeroUsize};
+use std::{env, fmt, io, num::NonZeroUsize, path::PathBuf};
 
 use clap::{Parser, ValueEnum};
 
@@ -22,6 +22,9 @@ pub struct Plan {
     /// Only these phases, and `create`, which the others need.
     #[arg(long, value_delimiter = ',')]
     phases: Vec<Phase>,
+    /// Takes the operators from another build of this benchmark, as of an earlier commit.
+    #[arg(long)]
+    program: Option<PathBuf>,
     /// `cargo bench` passes it.
     #[arg(long, hide = true)]
     bench: bool,
@@ -72,6 +75,10 @@ impl Plan {
         let exists = |side: &Side| workload == Workload::Real || *side != Side::CachingPeer;
         let is_wanted = |side: &Side| self.only.is_empty() || self.only.contains(side);
         Side::value_variants().iter().copied().filter(exists).filter(is_wanted).collect()
+    }
+
+    pub fn program(&self) -> io::Result<PathBuf> {
+        self.program.clone().map_or_else(env::current_exe, Ok)
     }
 
     pub fn has(&self, phase: Phase) -> bool {

@@ -4,7 +4,7 @@
 
 use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -66,6 +66,14 @@ pub struct Memory {
     pub anonymous_kib: u64,
 }
 
+/// Which operator to start, and on which cluster.
+pub struct Recipe {
+    pub program: PathBuf,
+    pub workload: Workload,
+    pub side: Side,
+    pub kubeconfig: PathBuf,
+}
+
 pub struct Operator {
     child: Child,
     orders: ChildStdin,
@@ -73,8 +81,9 @@ pub struct Operator {
 }
 
 impl Operator {
-    pub fn start(workload: Workload, side: Side, kubeconfig: &Path, hook_takes: Duration) -> Result<Self> {
-        let mut child = Command::new(std::env::current_exe()?)
+    pub fn start(recipe: &Recipe, hook_takes: Duration) -> Result<Self> {
+        let Recipe { program, workload, side, kubeconfig } = recipe;
+        let mut child = Command::new(program)
             .args(["serve", &workload.to_string(), &side.to_string()])
             .arg(kubeconfig)
             .arg(hook_takes.as_millis().to_string())

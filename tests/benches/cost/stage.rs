@@ -12,8 +12,8 @@ use reconciler_tests::{PrivatePlane, World};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    plan::{Phase, Side, Workload},
-    process::{Memory, Operator},
+    plan::{Phase, Plan, Side, Workload},
+    process::{Memory, Operator, Recipe},
     server::{Load, Server},
 };
 
@@ -57,11 +57,10 @@ pub struct Stage {
     pub world: World,
     pub operator: Operator,
     pub run: Run,
-    workload: Workload,
-    side: Side,
+    recipe: Recipe,
     objects: usize,
     server: Server,
-    plane: PrivatePlane,
+    _plane: PrivatePlane,
 }
 
 /// The readings as a phase begins.
@@ -73,15 +72,17 @@ pub struct Start {
 }
 
 impl Stage {
-    pub async fn new<K: CustomResourceExt>(workload: Workload, side: Side, objects: usize) -> Result<Self> {
+    pub async fn new<K: CustomResourceExt>(workload: Workload, side: Side, plan: &Plan) -> Result<Self> {
         let plane = PrivatePlane::start(&["--audit", "--no-gc"]).await;
         let world = World::real(&plane.kubeconfig()).await;
         world.install::<K>().await;
         let server = Server::new(&plane, world.client.clone())?;
-        let operator = Operator::start(workload, side, &plane.operator_kubeconfig(), Duration::ZERO)?;
+        let recipe =
+            Recipe { program: plan.program()?, workload, side, kubeconfig: plane.operator_kubeconfig() };
+        let operator = Operator::start(&recipe, Duration::ZERO)?;
         sleep(QUIET).await;
         let run = Run { costs: Vec::new(), idle: operator.memory()?, overtaking: Duration::ZERO };
-        Ok(Self { world, operator, run, workload, side, objects, server, plane })
+        Ok(Self { world, operator, run, recipe, objects: plan.objects.get(), server, _plane: plane })
     }
 
     pub async fn start(&mut self) -> Result<Start> {
@@ -126,8 +127,7 @@ impl Stage {
 
     pub async fn replace_operator(&mut self, hook_takes: Duration) -> Result<()> {
         self.operator.kill().await?;
-        self.operator =
-            Operator::start(self.workload, self.side, &self.plane.operator_kubeconfig(), hook_takes)?;
+        self.operator = Operator::start(&self.recipe, hook_takes)?;
         Ok(())
     }
 

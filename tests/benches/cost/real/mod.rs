@@ -64,7 +64,7 @@ pub fn spawn(side: Side, client: Client, work: Arc<Work>) -> JoinHandle<Result<(
 
 pub async fn run(side: Side, plan: &Plan) -> Result<Run> {
     let objects = plan.objects.get();
-    let mut stage = Stage::new::<App>(Workload::Real, side, objects).await?;
+    let mut stage = Stage::new::<App>(Workload::Real, side, plan).await?;
     let (apps, configs) = (stage.world.api::<App>(), stage.world.api::<ConfigMap>());
     let deployments = stage.world.api::<Deployment>();
     let mut shown = Tally::new(apps.clone(), shown_by);

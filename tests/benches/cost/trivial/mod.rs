@@ -30,7 +30,7 @@ pub fn spawn(side: Side, client: Client, work: Arc<Work>) -> JoinHandle<Result<(
 
 pub async fn run(side: Side, plan: &Plan) -> Result<Run> {
     let objects = plan.objects.get();
-    let mut stage = Stage::new::<Item>(Workload::Trivial, side, objects).await?;
+    let mut stage = Stage::new::<Item>(Workload::Trivial, side, plan).await?;
     let api = stage.world.api::<Item>();
     let mut observed = Tally::new(api.clone(), |item| item.status.as_ref()?.observed_generation);
     let name = |index: usize| format!("item-{index:06}");
