@@ -141,7 +141,7 @@ impl ExternalResource<Database, Ctx<'_, Database>> for Databases {
         db.spec.common.observe
     }
 
-    fn exclusive_in(&self, _: &Database, ctx: &Ctx<'_, Database>) -> Option<String> {
+    fn exclusive_scope(&self, _: &Database, ctx: &Ctx<'_, Database>) -> Option<String> {
         Some(ctx.connection().identity.clone())
     }
 

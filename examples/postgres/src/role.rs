@@ -140,7 +140,7 @@ impl ExternalResource<Role, Ctx<'_, Role>> for Roles {
         role.spec.common.observe
     }
 
-    fn exclusive_in(&self, _: &Role, ctx: &Ctx<'_, Role>) -> Option<String> {
+    fn exclusive_scope(&self, _: &Role, ctx: &Ctx<'_, Role>) -> Option<String> {
         Some(ctx.connection().identity.clone())
     }
 

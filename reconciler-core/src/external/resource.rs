@@ -191,7 +191,7 @@ pub trait ExternalResource<K, Ctx = Context<K>>: Send + Sync + 'static {
     ///
     /// It is stored in status, so it must be no secret. If it changes while the object has a resource, the
     /// object is `Stalled` with `ScopeChanged`, since the id may name somebody else's there.
-    fn exclusive_in(&self, _object: &K, _ctx: &Ctx) -> Option<String> {
+    fn exclusive_scope(&self, _object: &K, _ctx: &Ctx) -> Option<String> {
         None
     }
 

@@ -64,7 +64,7 @@ impl<R> External<R> {
         self
     }
 
-    /// Where to look for another object that has an [exclusive](super::ExternalResource::exclusive_in)
+    /// Where to look for another object that has an [exclusive](super::ExternalResource::exclusive_scope)
     /// resource, besides the object's own namespace. The default is everywhere, which needs the right to list
     /// the kind cluster-wide.
     pub fn rivals_in(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {

@@ -23,7 +23,7 @@ impl<K: Object, Ctx: Sync, R: ExternalResource<K, Ctx>> Steps<'_, K, Ctx, R> {
 
     /// Where the object says that its resource is, unless the one that it has is in another scope.
     pub(super) fn address(&self, object: &mut K) -> Result<Address, Failure> {
-        let scope = self.resource().exclusive_in(object, self.given);
+        let scope = self.resource().exclusive_scope(object, self.given);
         let record = R::record(object);
         if let (Some(stored), Some(scope)) = (record.scope(), &scope)
             && stored != scope

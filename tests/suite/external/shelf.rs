@@ -247,7 +247,7 @@ impl ExternalResource<Jar, Ctx<'_>> for Jars {
         jar.spec.observe
     }
 
-    fn exclusive_in(&self, jar: &Jar, _: &Ctx<'_>) -> Option<String> {
+    fn exclusive_scope(&self, jar: &Jar, _: &Ctx<'_>) -> Option<String> {
         jar.spec.scope.clone()
     }
 
