@@ -4,7 +4,7 @@ use std::{fmt, ops::Range};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
+    de::{self, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -96,6 +96,16 @@ impl Compact {
     }
 }
 
+/// As `from_slice`, which would check the UTF-8 of each member on its own.
+pub(crate) fn scan<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    match str::from_utf8(json) {
+        Ok(json) => serde_json::from_str(json),
+        // It ends in mid-character, so what comes before ends early too.
+        Err(error) if error.error_len().is_none() => scan(&json[..error.valid_up_to()]),
+        Err(error) => Err(de::Error::custom(error)),
+    }
+}
+
 /// With a comma before each.
 fn size(members: &[Member<'_>]) -> usize {
     members.iter().map(|(name, value)| name.len() + value.len() + ",:".len()).sum()
@@ -174,6 +184,13 @@ mod tests {
         assert_eq!(object.whole(), r#"{"metadata":{"b":"{","c":3},"a":1}"#);
         assert_eq!(object.metadata(), r#"{"b":"{","c":3}"#);
         assert_eq!(compact(r#"{"metadata":null,"code":410}"#).whole(), r#"{"metadata":{},"code":410}"#);
+    }
+
+    #[test]
+    fn text_that_is_cut_in_mid_character_has_ended_early_and_other_bytes_are_refused() {
+        let problem = |json| scan::<Scanned<'_>>(json).err().map(|error| error.is_eof());
+        let whole = r#"{"a":"é"}"#.as_bytes();
+        assert_eq!([whole, &whole[..7], b"{\"a\":\"\xff\"}"].map(problem), [None, Some(true), Some(false)]);
     }
 
     #[test]

@@ -7,13 +7,14 @@ use futures::FutureExt;
 use http::{Response, StatusCode, header};
 use kube::{
     Client,
-    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, ValidationDirective},
     client::Body,
     core::{Status, response::StatusDetails},
 };
+use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{Kind, ObjectKey, RawObject, Scanned};
+use super::{Kind, ObjectKey, RawObject, Scanned, scan};
 use crate::text::cut;
 
 /// kube's client has no read timeout, and retries some refusals for many minutes.
@@ -101,10 +102,19 @@ impl Endpoint {
         }
     }
 
-    pub(crate) async fn apply(&self, key: &ObjectKey, object: &Value, force: bool) -> kube::Result<Reply> {
-        let params = PatchParams { force, ..PatchParams::apply(&self.field_manager) };
+    pub(crate) async fn apply(
+        &self,
+        key: &ObjectKey,
+        object: &impl Serialize,
+        force: bool,
+    ) -> kube::Result<Reply> {
+        let body = yaml_proof(serde_json::to_string(object).map_err(kube::Error::SerdeError)?);
+        // An apply fails on a field that a built-in kind lacks in any case. Validation would only parse it once more,
+        // in search of repeated keys, which takes a seventh of the server's work.
+        let field_validation = self.kind.is_built_in().then_some(ValidationDirective::Ignore);
+        let params = PatchParams { force, field_validation, ..PatchParams::apply(&self.field_manager) };
         let request = self.kind.requests(key.namespace()).patch(key.name(), &params, &Patch::Apply(()));
-        self.reply(request.map(|request| request.map(|_| yaml_proof(object).into_bytes()))).await
+        self.reply(request.map(|request| request.map(|_| body.into_bytes()))).await
     }
 
     pub(crate) async fn create(&self, key: &ObjectKey, object: &Value) -> kube::Result<Reply> {
@@ -134,8 +144,7 @@ impl Endpoint {
 
     async fn reply(&self, request: Request) -> kube::Result<Reply> {
         let response = self.send(request).await?;
-        let scanned: Scanned<'_> =
-            serde_json::from_slice(response.body()).map_err(kube::Error::SerdeError)?;
+        let scanned: Scanned<'_> = scan(response.body()).map_err(kube::Error::SerdeError)?;
         let managed_fields = scanned.managed_fields.filter(|_| self.keeps_managers).map(RawValue::to_owned);
         let object = RawObject::new(scanned, self.keeps_managers).map_err(kube::Error::SerdeError)?.into();
         let mut pruned = Vec::new();
@@ -159,8 +168,10 @@ impl Endpoint {
 }
 
 /// The server reads the body of an apply as YAML, which refuses some characters that JSON has raw, and folds others.
-fn yaml_proof(object: &Value) -> String {
-    let json = object.to_string();
+fn yaml_proof(json: String) -> String {
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json;
+    }
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
         match character {

@@ -18,7 +18,7 @@ mod tree;
 mod version;
 
 pub use client::{client, client_from};
-pub(crate) use compact::Scanned;
+pub(crate) use compact::{Scanned, scan};
 pub(crate) use endpoint::{DEADLINE, Endpoint, Part, Reply, code_of, open, retry_after, within};
 pub(crate) use events::{EventType, Recorder};
 pub use finalizer::{add_finalizer, remove_finalizer};

@@ -1,6 +1,6 @@
 //! An object as the server sent it.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt, hash::Hash};
 
 use kube::core::{Selector, SelectorExt};
 use serde::{
@@ -8,10 +8,11 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::{Value, value::RawValue};
+use smol_str::SmolStr;
 
 use super::{
     Object, ObjectKey, Omissions, Version,
-    compact::{Compact, Scanned},
+    compact::{Compact, Scanned, scan},
     managers::{Manager, Managers},
     tree,
 };
@@ -38,9 +39,9 @@ pub(crate) struct RawObject {
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Owner {
-    pub(crate) api_version: String,
-    pub(crate) kind: String,
-    pub(crate) name: String,
+    pub(crate) api_version: SmolStr,
+    pub(crate) kind: SmolStr,
+    pub(crate) name: SmolStr,
     pub(crate) uid: String,
     controller: Option<bool>,
 }
@@ -77,7 +78,7 @@ pub(crate) struct DecodeError {
 
 impl RawObject {
     pub(crate) fn parse(json: impl AsRef<[u8]>) -> serde_json::Result<Self> {
-        Self::new(serde_json::from_slice(json.as_ref())?, false)
+        Self::new(scan(json.as_ref())?, false)
     }
 
     pub(crate) fn new(scanned: Scanned<'_>, keeps_managers: bool) -> serde_json::Result<Self> {
@@ -215,6 +216,15 @@ impl RawObject {
 
     /// Whether the labels, annotations, finalizers or owners differ.
     pub(crate) fn differs_in_authored_metadata(&self, other: &Self) -> bool {
+        self.authored_metadata() != other.authored_metadata()
+    }
+
+    /// The text of all that its authors set: no status, and no metadata of the server's.
+    pub(crate) fn authored(&self) -> impl Hash {
+        (self.authored_metadata(), self.json.rest())
+    }
+
+    fn authored_metadata(&self) -> [Option<&str>; 4] {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Metadata<'a> {
@@ -224,12 +234,8 @@ impl RawObject {
             finalizers: Option<&'a RawValue>,
             owner_references: Option<&'a RawValue>,
         }
-        let [ours, theirs] = [self, other].map(|object| {
-            let it: Metadata<'_> = parse_metadata(object.json.metadata());
-            [it.labels, it.annotations, it.finalizers, it.owner_references]
-                .map(|part| part.map(RawValue::get))
-        });
-        ours != theirs
+        let it: Metadata<'_> = parse_metadata(self.json.metadata());
+        [it.labels, it.annotations, it.finalizers, it.owner_references].map(|part| part.map(RawValue::get))
     }
 
     pub(crate) fn metadata(&self) -> Value {

@@ -1,74 +1,114 @@
 //! Makes a child as its manifest says, with no request if it is so already.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::core::Status;
+use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
     child::{Child, Setback, as_invalid},
-    drift::{Receipt, is_applied},
+    drift::{Receipt, Wish, has_metadata, is_applied},
     hold::{Hold, Holder},
     repair::{repair, was_nulled},
     rivals::name_rivals,
 };
 use crate::{
     api::{RawObject, Reply},
+    env::Tie,
     outcome::Failure,
 };
 
 /// As a precondition this lets an apply create, but never update: no object has this version.
 const NO_VERSION: &str = "1";
 
+/// A child as a hook gives it, whatever its type.
+pub(crate) trait Given: Sync {
+    fn text(&self) -> serde_json::Result<Vec<u8>>;
+    fn tree(&self) -> serde_json::Result<Value>;
+}
+
+impl<T: Serialize + Sync> Given for T {
+    fn text(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(self)
+    }
+
+    fn tree(&self) -> serde_json::Result<Value> {
+        serde_json::to_value(self)
+    }
+}
+
 impl Child<'_> {
     /// Returns the child as the server has it.
-    pub(crate) async fn apply(&self, given: &Value) -> Result<Arc<RawObject>, Failure> {
-        let child = self.with_current("apply", |current| self.try_apply(given, current)).await?;
+    pub(crate) async fn apply(&self, given: &dyn Given) -> Result<Arc<RawObject>, Failure> {
+        let wish = Wish::new(&given.text()?);
+        let child = self.with_current("apply", |current| self.try_apply(given, wish, current)).await?;
         Ok(self.declared.source.scope.trim(child))
     }
 
     async fn try_apply(
         &self,
-        given: &Value,
+        given: &dyn Given,
+        wish: Wish,
+        current: Option<Arc<RawObject>>,
+    ) -> Result<Arc<RawObject>, Setback> {
+        match current {
+            Some(current) if self.receipt().is_some_and(|it| it.is_settled(wish, &current)) => Ok(current),
+            // Boxed, as the size of a pass's future shows in its CPU time.
+            _ => Box::pin(self.settle(given.tree().map_err(Failure::from)?, wish, current)).await,
+        }
+    }
+
+    async fn settle(
+        &self,
+        given: Value,
+        wish: Wish,
         current: Option<Arc<RawObject>>,
     ) -> Result<Arc<RawObject>, Setback> {
         let Some(current) = current else {
             let manifest = self.manifest_to_apply(given, self.fresh_bond());
-            let receipt = self.family.writes.lock().applied.receipts.get(&self.slot()).copied();
-            let is_repair = receipt.is_some_and(|it| it.is_for(&manifest));
+            let is_repair = self.receipt().is_some_and(|it| it.is_for(&manifest));
             let dispute = if is_repair { self.dispute()? } else { None };
             let stored = self.send_apply(&manifest, None, true).await?.object;
             if is_repair {
                 self.count_repair(dispute.as_ref(), "someone who deletes it");
             }
-            self.remember(Receipt::new(&manifest, &stored.to_value(), false));
+            self.remember(wish, &manifest, &stored, &stored.to_value(), false);
             return Ok(stored);
         };
-        let bond = self.bond_with(&current, self.is_familiar(&current)).await?.ok_or_else(|| {
+        let is_familiar = self.family.controls(&current) || self.is_familiar(&current);
+        let bond = self.bond_with(&current, is_familiar).await?.ok_or_else(|| {
             Failure::waiting("ChildNotOwned", format!("an object that is being deleted cannot adopt {self}"))
         })?;
-        let (manifest, value) = (self.manifest_to_apply(given, bond), current.to_value());
+        let manifest = self.manifest_to_apply(given, bond);
         let others = self.family.others_on(&current).await?;
         self.suggest_former_managers(&current);
 
-        let receipt = self.family.writes.lock().applied.receipts.get(&self.slot()).copied();
+        let receipt = self.receipt();
         let is_refused = receipt.is_some_and(|receipt| receipt.is_takeover_refused);
         // Only after an apply is it sure that we own all that we want.
         let owes_takeover = !is_refused && !self.former_managers(&current, &others.departed).is_empty();
         let applier = self.applier();
         let ours = current.managers().iter().find(|manager| manager.applies && manager.name == applier);
         let our_fields = ours.and_then(|ours| ours.contested_fields.as_deref());
-        if !owes_takeover && is_applied(&manifest, &value, receipt, our_fields) {
-            self.remember(Receipt::new(&manifest, &value, is_refused));
-            return Ok(current);
+        let is_repair = receipt.is_some_and(|it| it.is_for(&manifest));
+        if !owes_takeover && (is_repair || receipt.is_none()) {
+            let tree = current.to_value();
+            if is_applied(&manifest, &tree, receipt, our_fields) {
+                self.remember(wish, &manifest, &current, &tree, is_refused);
+                return Ok(current);
+            }
         }
 
         // An owner that has nothing new to say does not overrule another, or the two would never rest.
-        let is_repair = receipt.is_some_and(|it| it.is_for(&manifest));
         let rivals = is_repair.then_some(&others.present[..]);
-        // Boxed, as this is rare and the size of a pass's future shows in its CPU time.
-        Box::pin(self.update(&manifest, &current, rivals, &others.departed)).await
+        let reply = Box::pin(self.update(&manifest, &current, rivals)).await?;
+        let taken_over = Box::pin(self.take_over(&reply, &others.departed)).await?;
+        let is_refused = taken_over.is_none();
+        let stored = taken_over.unwrap_or(reply.object);
+        self.remember(wish, &manifest, &stored, &stored.to_value(), is_refused);
+        Ok(stored)
     }
 
     /// `rivals` are given if the manifest is the one that was applied before, so that this is a repair.
@@ -77,8 +117,7 @@ impl Child<'_> {
         manifest: &Value,
         current: &Arc<RawObject>,
         rivals: Option<&[(Holder, Hold)]>,
-        departed: &[Holder],
-    ) -> Result<Arc<RawObject>, Setback> {
+    ) -> Result<Reply, Setback> {
         let dispute = if rivals.is_some() { self.dispute()? } else { None };
         // Only an apply without force makes the server say who holds which field.
         let asks_first = rivals.is_some_and(|rivals| !rivals.is_empty())
@@ -103,11 +142,7 @@ impl Child<'_> {
         if !self.kind().is_built_in() && was_nulled(manifest, reply.object.to_value()) {
             reply = self.send_apply(manifest, Some(&reply.object), true).await?;
         }
-        let taken_over = self.take_over(&reply, departed).await?;
-        let is_refused = taken_over.is_none();
-        let stored = taken_over.unwrap_or(reply.object);
-        self.remember(Receipt::new(manifest, &stored.to_value(), is_refused));
-        Ok(stored)
+        Ok(reply)
     }
 
     /// Gets `manifest` stored in spite of `error`, where that is known to be safe.
@@ -155,27 +190,43 @@ impl Child<'_> {
         current: Option<&RawObject>,
         force: bool,
     ) -> kube::Result<Reply> {
-        self.send_apply_as(&self.applier(), manifest.clone(), current, force).await
+        self.send_apply_as(&self.applier(), manifest, current, force).await
     }
 
     pub(super) async fn send_apply_as(
         &self,
         manager: &str,
-        mut manifest: Value,
+        manifest: &Value,
         current: Option<&RawObject>,
         force: bool,
     ) -> kube::Result<Reply> {
         // The preconditions keep a stale cache from making us take another owner's child.
-        manifest["metadata"]["resourceVersion"] = current.map_or(NO_VERSION, |it| it.version.as_str()).into();
+        let mut metadata = manifest["metadata"].clone();
+        metadata["resourceVersion"] = current.map_or(NO_VERSION, |it| it.version.as_str()).into();
         if let Some(current) = current {
-            manifest["metadata"]["uid"] = (*current.uid).into();
+            metadata["uid"] = (*current.uid).into();
         }
+        let mut members: BTreeMap<_, _> =
+            manifest.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value)).collect();
+        members.insert("metadata", &metadata);
         let endpoint = self.endpoint().managed_by(manager);
-        self.write(current, endpoint.apply(&self.key, &manifest, force)).await
+        self.write(current, endpoint.apply(&self.key, &members, force)).await
     }
 
-    fn remember(&self, receipt: Receipt) {
-        self.family.writes.lock().applied.receipts.insert(self.slot(), receipt);
+    fn receipt(&self) -> Option<Receipt> {
+        self.family.writes.lock().receipts.get(&self.slot()).copied()
+    }
+
+    /// `tree` is that of `stored`.
+    fn remember(&self, wish: Wish, manifest: &Value, stored: &RawObject, tree: &Value, is_refused: bool) {
+        let mut receipt = Receipt::new(manifest, tree, is_refused);
+        // What any other child needs also depends on the state of its owners.
+        let is_ours_alone =
+            self.declared.tie == Tie::Controlled && self.family.controls(stored) && stored.holds().is_empty();
+        if is_ours_alone && has_metadata(manifest, tree) {
+            receipt.settle(wish, stored);
+        }
+        self.family.writes.lock().receipts.insert(self.slot(), receipt);
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     name::digest,
-    parts::{body, fold_string_data},
+    parts::{fold_string_data, into_body},
 };
 use crate::api::Object;
 
@@ -38,11 +38,11 @@ fn content(mut object: Value) -> Value {
     if is_mounted {
         fold_string_data(&mut object);
     }
-    let counts = |(name, value): &(&String, &Value)| {
+    let counts = |(name, value): &(String, Value)| {
         let is_empty = value.is_null() || value.as_object().is_some_and(serde_json::Map::is_empty);
         !is_empty && (!is_mounted || ["data", "binaryData"].contains(&name.as_str()))
     };
-    body(&object).filter(counts).map(|(name, value)| (name.clone(), value.clone())).collect()
+    into_body(object).filter(counts).collect()
 }
 
 #[cfg(test)]

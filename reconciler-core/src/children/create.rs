@@ -46,6 +46,9 @@ impl Child<'_> {
 
     async fn keep_bond(&self, current: Arc<RawObject>) -> Result<Arc<RawObject>, Setback> {
         let family = self.family;
+        if family.controls(&current) || current.deleting {
+            return Ok(current);
+        }
         // Released versions left no annotation on what they created.
         let has_our_content =
             || current.managers().iter().any(|it| it.has_content && it.name == family.manager());
@@ -54,7 +57,7 @@ impl Child<'_> {
             (Tie::Controlled, None) => has_our_content(),
             (Tie::Shared | Tie::Unowned, _) => self.is_familiar(&current),
         };
-        if family.controls(&current) || current.deleting || !is_ours {
+        if !is_ours {
             return Ok(current);
         }
         let bond = match self.bond_with(&current, true).await? {

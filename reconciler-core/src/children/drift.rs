@@ -1,6 +1,9 @@
 //! Whether applying a manifest would change anything.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    num::NonZeroU64,
+};
 
 use serde_json::Value;
 
@@ -9,7 +12,7 @@ use super::{
     parts::{AUTHORED, body},
     quantity::respelled,
 };
-use crate::api::merge::contains;
+use crate::api::{RawObject, merge::contains};
 
 /// A manifest and the child that is known to result from it.
 ///
@@ -19,13 +22,45 @@ use crate::api::merge::contains;
 pub(crate) struct Receipt {
     manifest: u64,
     result: u64,
+    /// Spares most passes the comparison, which takes the manifest and the child as trees.
+    settled: Option<Sighting>,
     /// Former managers' fields could not be removed. It is tried again after the next apply that is sent.
     pub(super) is_takeover_refused: bool,
 }
 
+/// A digest of a child as a hook has given it.
+#[derive(Clone, Copy, Hash)]
+pub(super) struct Wish(u64);
+
+/// A digest of all that a comparison looks at: a wish, and the text and the managers of the stored child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Sighting(NonZeroU64);
+
+impl Wish {
+    pub(super) fn new(json: &[u8]) -> Self {
+        Self(hash(&json))
+    }
+}
+
+impl Sighting {
+    fn new(wish: Wish, child: &RawObject) -> Option<Self> {
+        let managers = Vec::from_iter(child.managers().iter().map(|it| (&it.name, it.applies)));
+        NonZeroU64::new(hash(&(wish, child.authored(), managers))).map(Self)
+    }
+}
+
 impl Receipt {
     pub(super) fn new(manifest: &Value, child: &Value, is_takeover_refused: bool) -> Self {
-        Self { manifest: hash(manifest), result: hash_body(child), is_takeover_refused }
+        Self { manifest: hash(manifest), result: hash_body(child), settled: None, is_takeover_refused }
+    }
+
+    /// Notes that `child` needs no write for `wish`, as long as both stay as they are.
+    pub(super) fn settle(&mut self, wish: Wish, child: &RawObject) {
+        self.settled = Sighting::new(wish, child);
+    }
+
+    pub(super) fn is_settled(self, wish: Wish, child: &RawObject) -> bool {
+        self.settled.is_some() && self.settled == Sighting::new(wish, child)
     }
 
     pub(super) fn is_for(self, manifest: &Value) -> bool {
@@ -58,7 +93,7 @@ pub(super) fn is_applied(
 }
 
 /// Others add entries to each of these fields, and that is no drift.
-fn has_metadata(manifest: &Value, child: &Value) -> bool {
+pub(super) fn has_metadata(manifest: &Value, child: &Value) -> bool {
     AUTHORED.iter().all(|field| match (&child["metadata"][field], &manifest["metadata"][field]) {
         (Value::Array(all), Value::Array(ours)) => {
             ours.iter().all(|ours| all.iter().any(|one| contains(one, ours)))
@@ -101,6 +136,25 @@ mod tests {
         assert!(!is_applied(&manifest, &child, None, None));
         assert!(is_applied(&manifest, &child, receipt, None));
         assert!(!is_applied(&manifest, &with(&json!({"cpu": "500m", "more": 1})), receipt, None));
+    }
+
+    #[test]
+    fn a_child_is_settled_until_the_wish_or_what_its_authors_set_changes() {
+        let stored = |change: Value| {
+            let mut child = json!({"metadata": {"name": "a", "resourceVersion": "1"}, "spec": {"a": 1}});
+            json_patch::merge(&mut child, &change);
+            RawObject::parse(child.to_string()).unwrap()
+        };
+        let (wish, mut receipt) = (Wish::new(b"1"), Receipt::new(&Value::Null, &Value::Null, false));
+        assert!(!receipt.is_settled(wish, &stored(json!({}))));
+        receipt.settle(wish, &stored(json!({})));
+        assert!(
+            receipt.is_settled(wish, &stored(json!({"metadata": {"resourceVersion": "2"}, "status": 1})))
+        );
+        assert!(!receipt.is_settled(Wish::new(b"2"), &stored(json!({}))));
+        assert!(!receipt.is_settled(wish, &stored(json!({"spec": {"a": 2}}))));
+        assert!(!receipt.is_settled(wish, &stored(json!({"metadata": {"labels": {"a": "b"}}}))));
+        assert!(!receipt.is_settled(wish, &stored(json!({"metadata": {"ownerReferences": []}}))));
     }
 
     #[test]

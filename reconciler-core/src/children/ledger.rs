@@ -1,17 +1,20 @@
 //! What passes remember of their children.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use super::{dispute::Dispute, drift::Receipt};
 use crate::{api::ObjectKey, env::SourceId, source::Echo};
 
 pub(super) type Slot = (SourceId, ObjectKey);
 
-/// What is known of one owner's children, kept from pass to pass.
+/// What is known of one owner's children, kept from pass to pass. In slices, as a map takes the room of eleven.
 #[derive(Default)]
 pub(crate) struct Applied {
-    pub(super) receipts: BTreeMap<Slot, Receipt>,
-    pub(super) disputes: BTreeMap<Slot, Dispute>,
+    receipts: Box<[(Slot, Receipt)]>,
+    disputes: Box<[(Slot, Dispute)]>,
 }
 
 impl Applied {
@@ -23,16 +26,30 @@ impl Applied {
 /// What one pass did to its children.
 #[derive(Default)]
 pub(crate) struct ChildWrites {
-    pub(crate) applied: Applied,
+    pub(super) receipts: BTreeMap<Slot, Receipt>,
+    pub(super) disputes: BTreeMap<Slot, Dispute>,
     pub(crate) echoes: Vec<Echo>,
     /// Applied or created in this pass, or found to need neither.
     pub(super) wanted: BTreeSet<Slot>,
 }
 
 impl ChildWrites {
+    pub(crate) fn recall(&mut self, Applied { receipts, disputes }: Applied) {
+        self.receipts.extend(receipts);
+        self.disputes.extend(disputes);
+    }
+
+    /// What the next pass is to [recall](Self::recall).
+    pub(crate) fn take_applied(&mut self) -> Applied {
+        Applied {
+            receipts: mem::take(&mut self.receipts).into_iter().collect(),
+            disputes: mem::take(&mut self.disputes).into_iter().collect(),
+        }
+    }
+
     /// Call only if the hook ran to its end.
     pub(crate) fn forget_unwanted(&mut self) {
-        self.applied.receipts.retain(|child, _| self.wanted.contains(child));
-        self.applied.disputes.retain(|child, _| self.wanted.contains(child));
+        self.receipts.retain(|child, _| self.wanted.contains(child));
+        self.disputes.retain(|child, _| self.wanted.contains(child));
     }
 }

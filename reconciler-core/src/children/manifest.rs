@@ -1,12 +1,15 @@
 //! A child as it is sent.
 
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{
     child::Child,
     hold::Bond,
     name::digest,
-    parts::{AUTHORED, body, fold_string_data},
+    parts::{AUTHORED, fold_string_data, into_body},
 };
 use crate::{
     api::{HOLD_PREFIX, RawObject, merge::drop_nulls},
@@ -22,7 +25,7 @@ const FIELDS_ANNOTATION: &str = "genreconciler/applied-fields";
 pub(super) const CREATED_ANNOTATION: &str = "genreconciler/created";
 
 impl Child<'_> {
-    pub(super) fn manifest_to_apply(&self, given: &Value, bond: Bond) -> Value {
+    pub(super) fn manifest_to_apply(&self, given: Value, bond: Bond) -> Value {
         let mut manifest = self.manifest(given, bond);
         let fields = digest_of_fields(&manifest);
         let annotations = &mut manifest["metadata"]["annotations"];
@@ -39,7 +42,7 @@ impl Child<'_> {
     }
 
     pub(super) fn manifest_to_create(&self, given: &Value, bond: Bond) -> Value {
-        let mut manifest = self.manifest(given, bond);
+        let mut manifest = self.manifest(given.clone(), bond);
         let annotations = &mut manifest["metadata"]["annotations"];
         if self.declared.tie == Tie::Controlled {
             annotations[CREATED_ANNOTATION] = self.family.signature().into();
@@ -63,15 +66,15 @@ impl Child<'_> {
     }
 
     /// `given` in its place, with its owner reference, and without what the server sets.
-    fn manifest(&self, given: &Value, bond: Bond) -> Value {
+    fn manifest(&self, given: Value, bond: Bond) -> Value {
         let mut manifest = self.bare_manifest();
-        for (name, value) in body(given) {
-            manifest[name] = value.clone();
+        for field in AUTHORED {
+            manifest["metadata"][field] = given["metadata"][field].clone();
+        }
+        for (name, value) in into_body(given) {
+            manifest[name] = value;
         }
         let metadata = &mut manifest["metadata"];
-        for field in AUTHORED {
-            metadata[field] = given["metadata"][field].clone();
-        }
         let references = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
         let references = self.family.references(references, bond);
         metadata["ownerReferences"] = Some(references).filter(|all| !all.is_empty()).into();
@@ -104,23 +107,47 @@ fn drop_nulls_in_lists(value: &mut Value) {
     }
 }
 
+/// Clusters store the result, so it must not change.
 fn digest_of_fields(manifest: &Value) -> String {
-    fn outline(value: &Value) -> Value {
-        match value {
-            Value::Object(fields) => {
-                fields.iter().map(|(name, value)| (name.clone(), outline(value))).collect()
-            }
-            Value::Array(items) => items.iter().map(outline).collect(),
-            _ => Value::Null,
+    let mut metadata = json!(Outline::Names(&manifest["metadata"]));
+    metadata["annotations"][FIELDS_ANNOTATION] = Value::Null;
+    // Their values say which entries of these two sets are ours.
+    metadata["finalizers"] = manifest["metadata"]["finalizers"].clone();
+    metadata["ownerReferences"] = manifest["metadata"]["ownerReferences"].clone();
+    metadata.sort_all_objects();
+    let mut fields = Outline::of_members(manifest);
+    fields.insert("metadata", Outline::Whole(&metadata));
+    // Only a key that is no string could fail.
+    digest(&serde_json::to_string(&fields).unwrap_or_default())
+}
+
+/// A part of a manifest, as the digest takes it.
+enum Outline<'a> {
+    /// With its members in order, and `null` for each plain value.
+    Names(&'a Value),
+    Whole(&'a Value),
+}
+
+impl<'a> Outline<'a> {
+    fn of_members(value: &'a Value) -> BTreeMap<&'a str, Self> {
+        value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.as_str(), Self::Names(value)))
+            .collect()
+    }
+}
+
+impl Serialize for Outline<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Names(object @ Value::Object(_)) => Self::of_members(object).serialize(serializer),
+            Self::Names(Value::Array(items)) => serializer.collect_seq(items.iter().map(Self::Names)),
+            Self::Names(_) => serializer.serialize_unit(),
+            Self::Whole(value) => value.serialize(serializer),
         }
     }
-    let mut fields = outline(manifest);
-    fields["metadata"]["annotations"][FIELDS_ANNOTATION] = Value::Null;
-    // Their values say which entries of these two sets are ours. Clusters store the result, so it must not change.
-    fields["metadata"]["finalizers"] = manifest["metadata"]["finalizers"].clone();
-    fields["metadata"]["ownerReferences"] = manifest["metadata"]["ownerReferences"].clone();
-    fields.sort_all_objects();
-    digest(&fields.to_string())
 }
 
 #[cfg(test)]

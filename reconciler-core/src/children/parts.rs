@@ -1,7 +1,7 @@
 //! The parts of an object that its author sets.
 
 use k8s_openapi::ByteString;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// The metadata that is the author's to set.
 pub(super) const AUTHORED: [&str; 4] = ["labels", "annotations", "finalizers", "ownerReferences"];
@@ -9,7 +9,16 @@ pub(super) const AUTHORED: [&str; 4] = ["labels", "annotations", "finalizers", "
 /// All that is neither a type's name, metadata nor status.
 pub(super) fn body(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     let fields = object.as_object().into_iter().flatten();
-    fields.filter(|(name, _)| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()))
+    fields.filter(|(name, _)| is_in_body(name))
+}
+
+pub(super) fn into_body(object: Value) -> impl Iterator<Item = (String, Value)> {
+    let fields = if let Value::Object(fields) = object { fields } else { Map::new() };
+    fields.into_iter().filter(|(name, _)| is_in_body(name))
+}
+
+fn is_in_body(name: &str) -> bool {
+    !["apiVersion", "kind", "metadata", "status"].contains(&name)
 }
 
 /// The server does the same, but then nobody owns the entries in `data`, and a dropped one stays.

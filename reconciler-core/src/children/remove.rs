@@ -125,7 +125,7 @@ impl Child<'_> {
         let (family, holder) = (self.family, self.family.holder());
         let applier = holder.manager(family.manager());
         if current.managers().iter().any(|manager| manager.name == applier) {
-            match self.send_apply_as(&applier, self.bare_manifest(), Some(&current), true).await {
+            match self.send_apply_as(&applier, &self.bare_manifest(), Some(&current), true).await {
                 Ok(reply) => current = reply.object,
                 Err(error) => {
                     let Some(refusal) = as_invalid(&error) else { return Err(error) };

@@ -15,7 +15,7 @@ const REASON: &str = "ChildContested";
 impl Child<'_> {
     /// The repairs so far. Fails while the next must wait.
     pub(super) fn dispute(&self) -> Result<Option<Dispute>, Failure> {
-        let dispute = self.family.writes.lock().applied.disputes.get(&self.slot()).cloned();
+        let dispute = self.family.writes.lock().disputes.get(&self.slot()).cloned();
         match dispute.as_ref().and_then(|it| Some((it, it.pause_left(Instant::now())?))) {
             Some((dispute, left)) => Err(Failure::from(self.complaint(dispute)).reason(REASON).after(left)),
             None => Ok(dispute),
@@ -28,7 +28,7 @@ impl Child<'_> {
         if dispute.is_fight() {
             self.family.env.record(self.family.owner, EventType::Warning, REASON, self.complaint(&dispute));
         }
-        self.family.writes.lock().applied.disputes.insert(self.slot(), dispute);
+        self.family.writes.lock().disputes.insert(self.slot(), dispute);
     }
 
     /// Who removes a field leaves no trace of that, and so causes no conflict.

@@ -29,7 +29,7 @@ impl<K: Object> Context<K> {
     /// among its sources. While someone keeps undoing its repairs, it fails with `ChildContested`.
     pub async fn apply<T: Object>(&self, child: T) -> Result<T, Failure> {
         let wanted = self.family().want(&Kind::of::<T>(), child.meta())?;
-        self.typed(&*wanted.apply(&serde_json::to_value(child)?).await?)
+        self.typed(&*wanted.apply(&child).await?)
     }
 
     /// Creates `child` as [`apply`](Self::apply) would, but never changes the content of one that exists, and

@@ -102,7 +102,7 @@ impl Dynamic<'_> {
     /// As [`Context::apply`].
     pub async fn apply(&self, child: DynamicObject) -> Result<DynamicObject, Failure> {
         let wanted = self.family().want(&self.kind, &child.metadata)?;
-        self.decode(&*wanted.apply(&serde_json::to_value(child)?).await?)
+        self.decode(&*wanted.apply(&child).await?)
     }
 
     /// As [`Context::create_if_absent`].

@@ -38,7 +38,7 @@ impl Departed {
 pub(crate) struct Carryover {
     pub(crate) deletion: Deletion,
     /// The next hook starts from this, so that an id of an external resource outlives a failed write.
-    pub(crate) unwritten: Option<StatusChange>,
+    pub(crate) unwritten: Option<Box<StatusChange>>,
     pub(crate) applied: Applied,
     /// How many passes in a row have lost a race.
     pub(crate) lost_races: u8,

@@ -54,7 +54,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         carried: &'a mut Carryover,
     ) -> Result<Self, Failure> {
         let mut ctx = Context::new(pass.env.clone(), stored.clone(), &object, pass.behaviour.conditions)?;
-        ctx.children.get_mut().applied = mem::take(&mut carried.applied);
+        ctx.children.get_mut().recall(mem::take(&mut carried.applied));
         if let Some(unwritten) = &carried.unwritten {
             match stored.decode_with_status(&unwritten.onto(&stored.status(), carried.winner())) {
                 Ok(restored) => object = pass.defaulted(restored)?,
@@ -232,8 +232,8 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
             write = write.or(refused);
         }
 
-        let children = mem::take(self.ctx.children.get_mut());
-        self.carried.applied = children.applied;
+        let mut children = mem::take(self.ctx.children.get_mut());
+        self.carried.applied = children.take_applied();
         let writer = self.ctx.writer.get_mut();
         let stored = writer.stored();
         // `seen` covers our own versions, unless they have no order.
@@ -323,7 +323,8 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
     fn remember_status(&mut self) {
         // A status that cannot be serialized is reported by the attempt to write it.
         let (wanted, is_final) = (self.ctx.status.wanted(&mut self.object).ok(), self.carried.is_finalized());
-        self.carried.unwritten = wanted.and_then(|wanted| self.writer().status.unwritten(&wanted, is_final));
+        self.carried.unwritten =
+            wanted.and_then(|wanted| self.writer().status.unwritten(&wanted, is_final)).map(Box::new);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     time::Duration,
 };
 
@@ -18,8 +19,15 @@ const SIMILAR_BURST: u32 = 10;
 /// Beyond this many accounts, the one that is nearest to full is forgotten.
 const MAX_ACCOUNTS: usize = 4096;
 
-/// A UID, a type and, for similar events, their reason.
-type Account = (Box<str>, EventType, Option<String>);
+/// A digest of a UID, a type and, for similar events, their reason.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Account(u64);
+
+impl Account {
+    fn new(uid: &str, type_: EventType, reason: Option<&str>) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((uid, type_, reason)))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Budgets {
@@ -31,12 +39,12 @@ pub(super) struct Budgets {
 impl Budgets {
     /// Whether the object may have one more Event.
     pub(super) fn allows_another(&mut self, uid: &str, type_: EventType, now: Instant) -> bool {
-        self.spend((uid.into(), type_, None), BURST, now)
+        self.spend(Account::new(uid, type_, None), BURST, now)
     }
 
     /// Whether one more note with this reason gets an Event of its own.
     pub(super) fn allows_similar(&mut self, uid: &str, type_: EventType, reason: &str, now: Instant) -> bool {
-        type_ == EventType::Normal || self.spend((uid.into(), type_, Some(reason.into())), SIMILAR_BURST, now)
+        type_ == EventType::Normal || self.spend(Account::new(uid, type_, Some(reason)), SIMILAR_BURST, now)
     }
 
     fn spend(&mut self, account: Account, burst: u32, now: Instant) -> bool {
@@ -46,9 +54,9 @@ impl Budgets {
             return false;
         }
         if let Some(before) = before {
-            self.by_time.remove(&(before, account.clone()));
+            self.by_time.remove(&(before, account));
         }
-        self.full_at.insert(account.clone(), full_at);
+        self.full_at.insert(account, full_at);
         self.by_time.insert((full_at, account));
         if self.by_time.len() > MAX_ACCOUNTS
             && let Some((_, fullest)) = self.by_time.pop_first()

@@ -30,7 +30,7 @@ const MAX_NOTE_BYTES: usize = 1024;
 const MAX_FIELD_BYTES: usize = 128;
 const SENT_AT_ONCE: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub(crate) enum EventType {
     Normal,
     Warning,

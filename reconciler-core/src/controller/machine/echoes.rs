@@ -76,21 +76,22 @@ impl Unjudged {
 pub(super) struct Echoes {
     /// The version of the key's own object that the last pass ended with.
     seen: Option<Version>,
-    /// By UID, oldest first: the writes that no watch has passed yet. One that was shown stays, as each
-    /// declaration of the kind tells of it.
-    echoes: BTreeMap<Box<str>, Vec<Effect>>,
+    /// Sorted by UID, and then oldest first: the writes that no watch has passed yet. One that was shown stays, as
+    /// each declaration of the kind tells of it. So every owner has some, and a map would take three times the room.
+    echoes: Vec<Echo>,
 }
 
 impl Echoes {
     pub(super) fn learn(&mut self, seen: Option<Version>, echoes: Vec<Echo>) {
         self.seen = seen;
-        for Echo { uid, effect } in echoes {
-            let effects = self.echoes.entry(uid).or_default();
-            if effects.len() == MAX_ECHOES {
-                effects.remove(0);
-            }
-            effects.push(effect);
+        if echoes.is_empty() {
+            return;
         }
+        self.echoes.extend(echoes);
+        self.echoes.sort_by(|a, b| a.uid.cmp(&b.uid));
+        let by_object = self.echoes.chunk_by(|a, b| a.uid == b.uid);
+        self.echoes =
+            by_object.flat_map(|all| &all[all.len().saturating_sub(MAX_ECHOES)..]).cloned().collect();
     }
 
     pub(super) fn is_news(&mut self, wake: &Wake) -> bool {
@@ -115,17 +116,16 @@ impl Echoes {
 
     /// Also forgets the writes that `wake` has passed.
     fn is_echo(&mut self, wake: &Wake) -> bool {
-        if wake.deleted {
-            return self.echoes.remove(&wake.uid).is_some_and(|effects| effects.contains(&Effect::Deleted));
-        }
-        let Some(effects) = self.echoes.get_mut(&wake.uid) else { return false };
-        effects.retain(|effect| !matches!(effect, Effect::Stored(version) if *version < wake.version));
-        let is_echo = effects
-            .iter()
-            .any(|effect| matches!(effect, Effect::Stored(version) if *version == wake.version));
-        if effects.is_empty() {
-            self.echoes.remove(&wake.uid);
-        }
+        let first = self.echoes.partition_point(|echo| echo.uid < wake.uid);
+        let ours = first..self.echoes.partition_point(|echo| echo.uid <= wake.uid);
+        let is_echo = self.echoes[ours.clone()].iter().any(|echo| match &echo.effect {
+            Effect::Stored(version) => !wake.deleted && *version == wake.version,
+            Effect::Deleted => wake.deleted,
+        });
+        let is_passed = |echo: &mut Echo| {
+            wake.deleted || matches!(&echo.effect, Effect::Stored(version) if *version < wake.version)
+        };
+        self.echoes.extract_if(ours, is_passed).for_each(drop);
         is_echo
     }
 }

@@ -185,7 +185,7 @@ impl Sim {
         let mut report = Report { seen, overtaken, ..Report::default() };
         let change = StatusChange { stored: 0.into(), before: 0.into(), after: 1.into() };
         self.model.unwritten[n] = matches!(end, End::FailToWrite);
-        memory.of("kept").unwritten = self.model.unwritten[n].then_some(change);
+        memory.of("kept").unwritten = self.model.unwritten[n].then(|| Box::new(change));
         match end {
             End::Done => {}
             End::Requeue(seconds) => {
