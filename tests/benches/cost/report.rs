@@ -37,6 +37,7 @@ pub fn print(workload: Workload, plan: &Plan, runs: &[(Side, Run)]) {
     println!("|---|{}", "---|".repeat(titles.len()));
     with_total("Requests per object", 2, &|cost| cost.server.requests as f64 / objects);
     row("Requests refused", 0, &|run| run.sum(&|cost| cost.server.refused as f64));
+    row("Checks at a restart", 0, &|run| run.sum(&|cost| cost.server.checks as f64));
     row("Pages listed", 0, &|run| run.sum(&|cost| cost.server.lists as f64));
     per_phase("Hook calls per object", 2, &|cost| cost.calls as f64 / objects);
     with_total("Operator CPU per object, µs", 0, &|cost| cpu(cost) * 1e6 / objects);

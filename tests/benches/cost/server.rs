@@ -19,6 +19,8 @@ const ALLOCATED: &str = "go_memstats_alloc_bytes_total ";
 pub struct Load {
     /// The operator's, about single objects, so without lists and watches.
     pub requests: u64,
+    /// Its questions about what the server serves and allows, which store nothing.
+    pub checks: u64,
     /// The pages that it has listed.
     pub lists: u64,
     pub refused: u64,
@@ -31,6 +33,7 @@ impl Load {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             requests: self.requests - earlier.requests,
+            checks: self.checks - earlier.checks,
             lists: self.lists - earlier.lists,
             refused: self.refused - earlier.refused,
             allocated_bytes: self.allocated_bytes - earlier.allocated_bytes,
@@ -52,7 +55,13 @@ pub struct Server {
 #[serde(rename_all = "camelCase")]
 struct Entry<'a> {
     verb: &'a str,
+    object_ref: Option<Subject<'a>>,
     response_status: Option<Answer>,
+}
+
+#[derive(Deserialize)]
+struct Subject<'a> {
+    resource: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -70,10 +79,13 @@ impl Server {
     pub fn requests(&mut self) -> Result<u64> {
         // The server may be in the middle of a line.
         while self.audit.read_line(&mut self.line)? > 0 && self.line.ends_with('\n') {
-            let Entry { verb, response_status } = serde_json::from_str(&self.line)?;
+            let Entry { verb, object_ref, response_status } = serde_json::from_str(&self.line)?;
             match verb {
                 "watch" => {}
                 "list" => self.total.lists += 1,
+                _ if object_ref.is_none_or(|it| it.resource == "selfsubjectaccessreviews") => {
+                    self.total.checks += 1
+                }
                 _ => {
                     self.total.requests += 1;
                     self.total.refused += u64::from(response_status.is_none_or(|status| status.code >= 400));

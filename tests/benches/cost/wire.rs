@@ -1,7 +1,11 @@
 //! Requests and watches as text, for the sides that have no operator.
 
-use anyhow::Result;
-use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, channel::mpsc, stream::BoxStream};
+use anyhow::{Result, bail};
+use futures::{
+    AsyncBufReadExt, Stream, StreamExt, TryStreamExt,
+    channel::mpsc,
+    stream::{self, BoxStream},
+};
 use http::Method;
 use kube::{Client, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -19,9 +23,10 @@ struct Event<T> {
 pub async fn watch<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
     client: &Client,
 ) -> Result<BoxStream<'static, Result<T>>> {
-    let url = format!("{}?watch=true&timeoutSeconds=86400", K::url_path(&(), None));
-    let lines = client.request_stream(http::Request::get(url).body(Vec::new())?).await?.lines();
-    Ok(lines.map(|line| Ok(serde_json::from_str::<Event<T>>(&line?)?.object)).boxed())
+    let url = format!("{}?watch=true&resourceVersion=0&timeoutSeconds=86400", K::url_path(&(), None));
+    let lines = client.request_stream(http::Request::get(&url).body(Vec::new())?).await?.lines();
+    let objects = lines.map(|line| Ok(serde_json::from_str::<Event<T>>(&line?)?.object));
+    Ok(objects.chain(stream::once(async move { bail!("the watch {url} has ended") })).boxed())
 }
 
 /// Answers each of `jobs`, as many at once as an operator would.
@@ -35,7 +40,7 @@ pub async fn serve<Job, Answer: Future<Output = Result<()>>>(
         while let Some(job) = jobs.try_next().await? {
             sender.unbounded_send(Ok(job)).map_err(mpsc::TrySendError::into_send_error)?;
         }
-        anyhow::bail!("the watch has ended")
+        bail!("there are no more jobs")
     };
     let answering = waiting.try_for_each_concurrent(usize::from(WORKERS), answer);
     tokio::try_join!(watching, answering).map(|((), ())| ())
