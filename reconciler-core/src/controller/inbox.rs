@@ -111,7 +111,8 @@ impl Letters {
             && let Notice::Changed(last) = &mut letter.notice
         {
             last.previous = first.previous;
-            last.refiled |= first.refiled;
+            // An object that has left a watch's selection comes back with its UID.
+            last.refiled |= first.refiled || first.deleted;
             // A deletion that the watch showed itself stays witnessed.
             last.listed |= first.listed && !last.deleted;
             letter.is_folded = true;
@@ -165,5 +166,19 @@ mod tests {
             other => format!("{other:?}"),
         });
         assert_eq!(Vec::from_iter(folded), ["ns/a@1024 ns/a@50000 true", "ns/a@50000 ns/a@60000 false"]);
+    }
+
+    #[test]
+    fn an_object_that_left_and_came_back_wakes_the_searches_that_missed_it() {
+        let (inbox, object) = (Inbox::default(), RawObject::sample("a", "a", "1"));
+        (0..UNFOLDED).for_each(|_| inbox.put(None, &Reach::CLUSTER, &Notice::Synced));
+        for deleted in [true, false] {
+            let previous = deleted.then(|| object.clone());
+            let change = Change { object: object.clone(), previous, deleted, listed: false, refiled: false };
+            inbox.put(None, &Reach::CLUSTER, &Notice::Changed(change));
+        }
+        let mut batch = Vec::new();
+        inbox.take(&mut batch, usize::MAX);
+        assert!(matches!(&batch[UNFOLDED].notice, Notice::Changed(change) if change.refiled));
     }
 }

@@ -34,6 +34,14 @@ const MAX_MILESTONES: usize = 512;
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Handover(BTreeMap<String, Milestone>);
 
+impl Handover {
+    /// Without the milestones that lie beyond the write that told of them. A restore of etcd has undone those.
+    pub(crate) fn told_at(mut self, version: &Version) -> Self {
+        self.0.retain(|_, milestone| milestone.version <= *version);
+        self
+    }
+}
+
 impl Watches {
     /// What another replica must have seen to know all that this one has written and read so far.
     pub(crate) async fn hand_over(&self) -> Handover {

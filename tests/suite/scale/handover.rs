@@ -201,6 +201,8 @@ scenario!(embedded:
     after_a_crash_the_watches_stay_and_the_other_buckets_go_on,
     after_a_crash_what_came_and_went_unseen_is_never_shown,
     a_new_holder_keeps_nothing_of_the_future_that_a_restore_has_undone,
+    a_note_from_a_future_that_a_restore_has_undone_does_not_count,
+    our_child_that_came_and_went_unseen_is_made_again,
 );
 async fn after_a_crash_the_watches_stay_and_the_other_buckets_go_on(world: World) {
     existing(&world, &["s", "t", "u", "v", "w", "x", "y", "z"]).await;
@@ -250,4 +252,45 @@ async fn a_new_holder_keeps_nothing_of_the_future_that_a_restore_has_undone(worl
     a.running.stop().await;
     assert_eq!(first_sight(&world, "w", "b").await, "b: w0 w1");
     assert_eq!(b.script.all_calls()[0].object.spec.size, 2);
+}
+
+async fn a_note_from_a_future_that_a_restore_has_undone_does_not_count(world: World) {
+    existing(&world, &["w"]).await;
+    let a = Replica::start(&[&world], "a", 1).await;
+    resized(&world, 2).await;
+    a.script.settle(&world).await;
+    let cluster = world.cluster.as_ref().unwrap();
+    let snapshot = cluster.snapshot();
+    for _ in 0..50 {
+        world.create(&map("brief", "")).await;
+        world.delete::<ConfigMap>("brief").await;
+    }
+    a.script.settle(&world).await;
+    a.faults.watches(Requests::all()).silence();
+    cluster.restore(&snapshot);
+    let b = Replica::start(&[&world], "b", 1).await;
+    a.running.stop().await;
+    first_sight(&world, "w", "b").await;
+    b.script.settle(&world).await;
+
+    world.delete::<ConfigMap>("w1").await;
+    b.script.settle(&world).await;
+    world.get::<ConfigMap>("w1").await;
+}
+
+async fn our_child_that_came_and_went_unseen_is_made_again(world: World) {
+    existing(&world, &["s", "t", "u", "v", "w", "x", "y", "z"]).await;
+    let a = Replica::start(&[&world], "a", 2).await;
+    a.script.settle(&world).await;
+    let b = Replica::start(&[&world], "b", 2).await;
+    b.script.settle(&world).await;
+    let ours = b.script.all_calls()[0].object.name_any();
+    let child = format!("{ours}0");
+
+    b.lags(Requests::of::<ConfigMap>(), FOR_EVER);
+    resize(&world, &ours, 1).await;
+    ready(&world, &ours).await;
+    world.delete::<ConfigMap>(&child).await;
+    a.running.crash().await;
+    world.until::<ConfigMap>(&child, "there again", |_| true).await;
 }

@@ -31,7 +31,8 @@ pub(super) fn remove(lease: &mut Lease) {
 pub(super) fn read(lease: &Lease) -> Option<Handover> {
     let farewell = lease.annotations().get(ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
     let is_current = |farewell: &Farewell| holder(lease).is_none() && farewell.release == release_of(lease);
-    farewell.filter(is_current).map(|farewell| farewell.watches)
+    let version = lease.metadata.resource_version.as_deref()?.into();
+    farewell.filter(is_current).map(|farewell| farewell.watches.told_at(&version))
 }
 
 fn release_of(lease: &Lease) -> Value {

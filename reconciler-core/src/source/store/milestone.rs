@@ -83,7 +83,12 @@ impl Store {
         if position >= version {
             return true;
         }
-        let is_same = position < version && content.is_some() && *content == self.checksum;
+        // The end of an object that we have made is news to us, though neither side's content has it.
+        let awaits_end = self.ahead.iter().any(|(key, ahead)| {
+            matches!(&ahead.value, Ahead::Written(object, _)
+                if object.version <= *version && self.watched(key).is_none_or(|shown| shown.uid != object.uid))
+        });
+        let is_same = position < version && content.is_some() && *content == self.checksum && !awaits_end;
         if is_same {
             self.watch_reached(version.clone());
             let watched = &self.watched;
