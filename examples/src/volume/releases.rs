@@ -6,7 +6,7 @@ use reconciler_core::{Election, Operator, Served, Versions, prelude::*};
 
 use super::{Volume, Volumes, v1alpha1};
 
-/// In the order in which they are rolled out. Each can be rolled back to the one before.
+/// In the order in which they are rolled out. The last two can be rolled back to the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Release {
     /// Knows only `v1alpha1`.

@@ -1,5 +1,7 @@
 //! One admission webhook: which writes it is asked about, and under what name.
 
+use std::collections::BTreeSet;
+
 use kube::core::Selector;
 
 use super::judges::Judge;
@@ -11,7 +13,16 @@ pub(crate) struct Hook {
     pub(crate) role: Role,
     pub(crate) namespaces: Namespaces,
     pub(crate) namespace_labels: Option<Selector>,
+    /// With `classes`: what an object has before or after the write. Others may be another installation's.
+    pub(crate) labels: Option<Selector>,
+    pub(crate) classes: Option<Classes>,
     pub(crate) judge: Judge,
+}
+
+#[derive(Clone)]
+pub(crate) struct Classes {
+    pub(crate) annotation: &'static str,
+    pub(crate) values: BTreeSet<String>,
 }
 
 /// In the order in which they are called.
@@ -45,7 +56,7 @@ impl Hook {
     }
 }
 
-/// Controllers that share a kind share its rules, over the namespaces of all.
+/// Controllers that share a kind share its rules, over the namespaces and objects of all.
 pub(crate) fn merged(hooks: impl IntoIterator<Item = Hook>) -> Vec<Hook> {
     let mut merged = Vec::<Hook>::new();
     for hook in
@@ -56,6 +67,13 @@ pub(crate) fn merged(hooks: impl IntoIterator<Item = Hook>) -> Vec<Hook> {
             continue;
         };
         twin.namespace_labels.take_if(|labels| Some(&*labels) != hook.namespace_labels.as_ref());
+        twin.labels.take_if(|labels| Some(&*labels) != hook.labels.as_ref());
+        match (&mut twin.classes, hook.classes) {
+            (Some(ours), Some(theirs)) if ours.annotation == theirs.annotation => {
+                ours.values.extend(theirs.values)
+            }
+            (classes, _) => *classes = None,
+        }
         match (&mut twin.namespaces, hook.namespaces) {
             (Namespaces::Only(names), Namespaces::Only(more)) => names.extend(more),
             (namespaces, _) => *namespaces = Namespaces::All,

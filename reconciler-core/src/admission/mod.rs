@@ -10,7 +10,7 @@ mod verdict;
 
 pub(crate) use self::{
     defaults::Defaults,
-    hook::{Hook, Role, merged},
+    hook::{Classes, Hook, Role, merged},
     judges::{Judge, finalizer_judge, policy_judges},
     verdict::{Decision, Verdict},
 };

@@ -20,6 +20,9 @@ use crate::text::cut;
 /// kube's client has no read timeout, and retries some refusals for many minutes.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 
+/// As a precondition this lets an apply create, but never update: no object has this version.
+pub(crate) const NO_VERSION: &str = "1";
+
 /// How much of a proxy's error page is quoted.
 const MAX_QUOTE_BYTES: usize = 512;
 

@@ -10,6 +10,7 @@ mod key;
 mod kind;
 mod managers;
 pub(crate) mod merge;
+mod metadata;
 pub(crate) mod names;
 mod omissions;
 mod overlay;
@@ -19,7 +20,7 @@ mod version;
 
 pub use client::{client, client_from};
 pub(crate) use compact::{Scanned, scan};
-pub(crate) use endpoint::{DEADLINE, Endpoint, Part, Reply, code_of, open, retry_after, within};
+pub(crate) use endpoint::{DEADLINE, Endpoint, NO_VERSION, Part, Reply, code_of, open, retry_after, within};
 pub(crate) use events::{EventType, Recorder};
 pub use finalizer::{add_finalizer, remove_finalizer};
 pub use key::ObjectKey;

@@ -15,13 +15,10 @@ use super::{
     rivals::name_rivals,
 };
 use crate::{
-    api::{RawObject, Reply},
+    api::{NO_VERSION, RawObject, Reply},
     env::Tie,
     outcome::Failure,
 };
-
-/// As a precondition this lets an apply create, but never update: no object has this version.
-const NO_VERSION: &str = "1";
 
 /// A child as a hook gives it, whatever its type.
 pub(crate) trait Given: Sync {

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use kube::core::Selector;
+
 use super::settings::Settings;
 use crate::{
-    admission::{Hook, Judge, Role, finalizer_judge, policy_judges},
+    admission::{Classes, Hook, Judge, Role, finalizer_judge, policy_judges},
     api::{Object, RawObject},
     failures::decode,
     pass::Behaviour,
@@ -14,6 +16,7 @@ pub(super) struct Judges {
     defaults: Option<Judge>,
     finalizer: Option<Judge>,
     validation: Option<Judge>,
+    labels: Selector,
 }
 
 impl Judges {
@@ -33,7 +36,9 @@ impl Judges {
                     && decode(object).is_ok_and(|it| passes(policy.defaulted(Cow::Owned(it))))
             })
         });
-        Self { defaults, finalizer, validation }
+        let mut labels = behaviour.labels.clone();
+        labels.extend(settings.scope.labels.clone());
+        Self { defaults, finalizer, validation, labels }
     }
 
     /// `position` is that of the controller in its operator.
@@ -44,6 +49,11 @@ impl Judges {
                 role,
                 namespaces: settings.namespaces.clone(),
                 namespace_labels: settings.namespace_labels.clone(),
+                labels: Some(self.labels.clone()).filter(|labels| !labels.selects_all()),
+                classes: settings
+                    .claim()
+                    .class
+                    .map(|class| Classes { annotation: class.annotation, values: [class.value].into() }),
                 judge: judge.clone()?,
             })
         };

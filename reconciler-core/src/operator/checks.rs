@@ -43,7 +43,7 @@ pub enum ProblemKind {
     NoStatusSubresource,
     /// The operator's user may not do something that the operator needs.
     MissingPermission,
-    /// Objects are stored in a version that cannot be converted to the one that is reconciled.
+    /// Objects are stored or served in a version that cannot be converted to the one that is reconciled.
     NoConversion,
 }
 

@@ -1,13 +1,16 @@
 //! Whether the cluster can convert what it has stored.
 
-use std::time::Duration;
+use std::{future::ready, pin::pin, time::Duration};
 
+use futures::TryStreamExt;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::core::ObjectMeta;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::blueprint::Blueprint;
 use crate::{
-    api::{Endpoint, Kind, code_of},
+    api::{Endpoint, Kind, ObjectKey, code_of},
     env::Env,
     versions::{VersionSet, schema::first_unheld},
 };
@@ -19,15 +22,27 @@ const POLL: Duration = Duration::from_millis(500);
 /// Waits a while for the API server to reach a converter. Until it does, each write of a status erases the
 /// `managedFields` of an object that someone manages in another version.
 pub(super) async fn await_conversion(env: &Env, set: &VersionSet) {
-    let Some(other) = set.others.iter().find(|other| !other.is_dropped).filter(|_| set.needs_webhook())
-    else {
-        return;
-    };
-    let Some(any) = env.primary.objects().pop() else { return };
-    let endpoint = Endpoint::plain(env.primary.endpoint.client.clone(), other.version.kind.clone(), "");
+    let Some(any) = env.primary.objects().pop().filter(|_| set.needs_webhook()) else { return };
+    let endpoint =
+        |kind: &Kind| Endpoint::plain(env.primary.endpoint.client.clone(), kind.clone(), "genreconciler");
     let converts = async {
-        while endpoint.get(&any.key).await.is_err_and(|error| code_of(&error) == Some(500)) {
-            sleep(POLL).await;
+        if let Some(served) = set.others.iter().find(|other| !other.is_dropped) {
+            let endpoint = endpoint(&served.version.kind);
+            while endpoint.get(&any.key).await.is_err_and(|error| code_of(&error) == Some(500)) {
+                sleep(POLL).await;
+            }
+            return;
+        }
+        // No other version can be read, so it takes an object that is in danger to tell.
+        let objects = endpoint(set.kind());
+        match managed_in_another_version(&objects, &endpoint(&Kind::of::<CustomResourceDefinition>())).await {
+            Ok(Some(object)) => {
+                while objects.check_conversion(&object).await.is_err() {
+                    sleep(POLL).await;
+                }
+            }
+            Ok(None) => {}
+            Err(error) => tracing::warn!(kind = %set.kind(), %error, "cannot tell whether conversion works"),
         }
     };
     if timeout(WAIT_FOR_CONVERSION, converts).await.is_err() {
@@ -35,7 +50,20 @@ pub(super) async fn await_conversion(env: &Env, set: &VersionSet) {
     }
 }
 
-/// One line for each version in which `crd` has stored objects that cannot be read as `kind`.
+async fn managed_in_another_version(objects: &Endpoint, crds: &Endpoint) -> kube::Result<Option<ObjectMeta>> {
+    let crd = crds.get(&ObjectKey::cluster(&objects.kind.to_string())).await?;
+    if crd.is_none_or(|crd| crd.to_value()["spec"]["conversion"]["strategy"] != "Webhook") {
+        return Ok(None);
+    }
+    let is_foreign = |object: &ObjectMeta| {
+        let mut entries = object.managed_fields.iter().flatten();
+        ready(entries.any(|entry| entry.api_version.as_ref() != Some(&objects.kind.resource.api_version)))
+    };
+    pin!(objects.all_metadata().try_filter(is_foreign)).try_next().await
+}
+
+/// One line for each version of `crd` that has stored objects, or that we are asked to convert, and that cannot be read
+/// as `kind`.
 pub(super) fn unconverted(operator: &Blueprint, kind: &Kind, crd: &Value) -> Vec<String> {
     let (set, ours) = (operator.versions_of(kind), kind.resource.version.as_str());
     let schema = |name: &str| {
@@ -43,13 +71,16 @@ pub(super) fn unconverted(operator: &Blueprint, kind: &Kind, crd: &Value) -> Vec
         version.map_or(&Value::Null, |version| &version["schema"]["openAPIV3Schema"])
     };
     let conversion = &crd["spec"]["conversion"];
-    let stored = crd["status"]["storedVersions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let stored = Vec::from_iter(crd["status"]["storedVersions"].as_array().into_iter().flatten());
     let problem = |version: &str| {
+        let is_stored = stored.iter().any(|it| *it == version);
         let is_declared = set.is_some_and(|set| set.other(version).is_some());
         let mend = if conversion["strategy"] == "Webhook" {
             let is_lacking = operator.is_called_at(&conversion["webhook"]["clientConfig"])
                 && !(is_declared && operator.converter.is_some());
             is_lacking.then(|| "this operator is its webhook: give it `Operator::webhooks`, and that version in `Operator::versions`".to_owned())
+        } else if !is_stored {
+            None
         } else if is_declared {
             set.is_some_and(VersionSet::needs_webhook)
                 .then(|| "the installed CRD names no webhook: apply this release's CRD".into())
@@ -57,7 +88,9 @@ pub(super) fn unconverted(operator: &Blueprint, kind: &Kind, crd: &Value) -> Vec
             first_unheld(schema(version), schema(ours))
                 .map(|path| format!("{path} is lost: add that version to `Operator::versions`"))
         };
-        Some(format!("{kind} is stored in version {version}, which has no conversion to {ours}; {}", mend?))
+        let relation = if is_stored { "is stored in" } else { "has" };
+        Some(format!("{kind} {relation} version {version}, which has no conversion to {ours}; {}", mend?))
     };
-    stored.filter(|version| *version != ours).filter_map(problem).collect()
+    let names = crd["spec"]["versions"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+    names.filter(|version| *version != ours).filter_map(problem).collect()
 }

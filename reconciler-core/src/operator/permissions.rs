@@ -149,8 +149,7 @@ impl Permissions {
         let has_own_authority = webhooks.files.is_none();
         if has_own_authority {
             let secrets = Target::new(Some(&webhooks.namespace), "", "secrets");
-            self.allow(secrets.named(&webhooks.authority_secret()), &["get", "patch"]);
-            self.allow(secrets, &["create"]);
+            self.allow(secrets.named(&webhooks.authority_secret()), &["create", "get", "patch"]);
             for set in versions {
                 self.allow(Target::crds().named(&set.kind().to_string()), &["get", "patch"]);
             }

@@ -12,7 +12,7 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{Hook, Role},
+    admission::{Classes, Hook, Role},
     api::Kind,
     source::Namespaces,
 };
@@ -110,11 +110,19 @@ impl Registration {
             "failurePolicy": "Ignore",
             "timeoutSeconds": FINALIZER_SECONDS,
         });
+        let mut conditions = Vec::from_iter(hook.classes.iter().map(|classes| ("class", has_class(classes))));
         if !matches!(hook.role, Role::Finalizer(_)) {
             webhook["rules"][0]["operations"] = json!(["CREATE", "UPDATE"]);
-            webhook["matchConditions"] = json!([{"name": "content-changed", "expression": CONTENT_CHANGED}]);
+            conditions.push(("content-changed", CONTENT_CHANGED.into()));
             webhook["failurePolicy"] = "Fail".into();
             webhook["timeoutSeconds"] = RULE_SECONDS.into();
+        }
+        if !conditions.is_empty() {
+            let condition = |(name, expression)| json!({"name": name, "expression": expression});
+            webhook["matchConditions"] = conditions.into_iter().map(condition).collect();
+        }
+        if let Some(labels) = &hook.labels {
+            webhook["objectSelector"] = json!(LabelSelector::from(labels.clone()));
         }
         if let Namespaces::Only(names) = &hook.namespaces {
             let named = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": names});
@@ -124,4 +132,13 @@ impl Registration {
         }
         webhook
     }
+}
+
+/// In CEL, which reads strings and lists as JSON spells them.
+fn has_class(Classes { annotation, values }: &Classes) -> String {
+    let (key, values) = (json!(annotation), json!(values));
+    format!(
+        "[object, oldObject].exists(o, o != null && has(o.metadata.annotations) && {key} in o.metadata.annotations && \
+         o.metadata.annotations[{key}] in {values})"
+    )
 }

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{
-    moves::shift,
+    moves::{Path, Step, destination, shift},
     remainder::Remainder,
-    schema::{ENVELOPE, prune},
+    schema::{self, ENVELOPE, prune},
     set::{Other, Version, VersionSet},
 };
 use crate::{api::overlay, failures::caught};
@@ -56,7 +56,7 @@ impl VersionSet {
     }
 }
 
-impl Leg<'_> {
+impl<'a> Leg<'a> {
     pub(crate) fn back(self) -> Self {
         Self { from: self.to, to: self.from, ends_in_stored: !self.ends_in_stored, ..self }
     }
@@ -67,7 +67,7 @@ impl Leg<'_> {
         let waiting = take_annotation(&mut object, self.to);
         let mut converted = self.by_rules(&object);
         match waiting.as_deref().map(serde_json::from_str) {
-            Some(Ok(remainder)) => self.restore(&remainder, &mut converted),
+            Some(Ok(remainder)) => self.restore(&remainder, &object, &mut converted),
             Some(Err(_)) => {
                 let name = object["metadata"]["name"].as_str();
                 tracing::warn!(
@@ -113,19 +113,55 @@ impl Leg<'_> {
         self.remainder(object, &self.by_rules(object)).map(|lost| lost.paths()).unwrap_or_default()
     }
 
-    /// Anyone who may edit the object can write the annotation. So it gets no say in metadata, and none in what both
-    /// versions show of the status.
-    fn restore(self, remainder: &Remainder, converted: &mut Value) {
+    /// Anyone who may edit the object can write the annotation. So it gets no say in metadata, nor in anything that
+    /// `object` shows in its own version.
+    fn restore(self, remainder: &Remainder, object: &Value, converted: &mut Value) {
         let mut restored = converted.clone();
         if matches!(remainder, Remainder::Fields(_)) {
-            remainder.restore(&mut restored);
+            remainder.restore(&mut restored, &mut Vec::new(), &|path, hidden| self.revives(path, hidden));
         }
-        let shown = |object| self.back().by_rules(object).get_mut("status").map(Value::take);
-        let is_forged = restored["status"] != converted["status"] && shown(&restored) != shown(converted);
-        for name in ENVELOPE.into_iter().chain(is_forged.then_some("status")) {
-            copy_member(converted, name, &mut restored);
+        ENVELOPE.into_iter().for_each(|name| copy_member(converted, name, &mut restored));
+        let shown = |object: &Value| {
+            let mut shown = self.back().by_rules(object);
+            prune(&mut shown, &self.from.schema);
+            shown
+        };
+        let plain = shown(converted);
+        let mut take_if_faithful = |edit: &dyn Fn(&mut Value)| {
+            let mut candidate = converted.clone();
+            edit(&mut candidate);
+            let is_faithful = candidate == *converted || is_made_of(&shown(&candidate), [&plain, object]);
+            is_faithful.then(|| *converted = candidate).is_some()
+        };
+        if take_if_faithful(&|whole| whole.clone_from(&restored)) {
+            return;
         }
-        *converted = restored;
+        // Part by part, as far as the schema names them, so that the annotation's size does not set the cost.
+        for (part, schema) in schema::fields(&self.to.schema) {
+            if !take_if_faithful(&|whole| copy_member(&restored, part, whole)) {
+                for (name, _) in schema::fields(schema) {
+                    take_if_faithful(&|whole| {
+                        whole.get_mut(part).into_iter().for_each(|it| copy_member(&restored[part], name, it));
+                    });
+                }
+            }
+        }
+    }
+
+    /// A client that cannot see a struct has not removed it, only the fields that were moved out of it.
+    fn revives(self, path: &[Step], hidden: &Value) -> bool {
+        let theirs = schema::at(&self.from.schema, &destination(path, &self.back().moves()));
+        let required = schema::at(&self.to.schema, path).and_then(|ours| ours["required"].as_array());
+        theirs.is_none_or(|theirs| theirs["type"].as_str().is_some_and(|name| name != "object"))
+            && required.into_iter().flatten().filter_map(Value::as_str).all(|name| hidden.get(name).is_some())
+    }
+
+    /// Each from where it is to where it goes.
+    fn moves(self) -> Vec<(&'a Path, &'a Path)> {
+        let moves = self.rules.moves.iter();
+        moves
+            .map(|it| if self.ends_in_stored { (&it.here, &it.stored) } else { (&it.stored, &it.here) })
+            .collect()
     }
 
     /// Without what the target lacks. A field that both versions lack passes through: a newer release may know it.
@@ -145,14 +181,14 @@ impl Leg<'_> {
     }
 
     fn edited(self, mut object: Value) -> Value {
-        let Other { moves, functions, .. } = self.rules;
+        let functions = &self.rules.functions;
         let (kind, metadata) = (object.get("kind").cloned(), object.get("metadata").cloned());
         if self.ends_in_stored {
-            shift(&mut object, moves.iter().map(|it| (&it.here, &it.stored)).collect());
+            shift(&mut object, self.moves());
             functions.iter().for_each(|[to_stored, _]| to_stored(&mut object));
         } else {
             functions.iter().rev().for_each(|[_, from_stored]| from_stored(&mut object));
-            shift(&mut object, moves.iter().map(|it| (&it.stored, &it.here)).collect());
+            shift(&mut object, self.moves());
         }
         // The server refuses a conversion that changes more of the envelope than labels and annotations.
         object["apiVersion"] = self.to.api_version().into();
@@ -168,15 +204,25 @@ impl Leg<'_> {
 
     /// Moves the paths of one entry of `managedFields`.
     pub(crate) fn move_managed(self, fields: &mut Value) {
-        let paths = self.rules.moves.iter().map(|it| [it.here.as_managed(), it.stored.as_managed()]);
-        let paths = Vec::from_iter(paths);
-        shift(
-            fields,
-            paths
-                .iter()
-                .map(|[here, stored]| if self.ends_in_stored { (here, stored) } else { (stored, here) })
-                .collect(),
-        );
+        let paths =
+            Vec::from_iter(self.moves().into_iter().map(|(from, to)| (from.as_managed(), to.as_managed())));
+        shift(fields, paths.iter().map(|(from, to)| (from, to)).collect());
+    }
+}
+
+/// Whether each leaf of `value`, and each absence, is that of one of `sources`.
+fn is_made_of(value: &Value, sources: [&Value; 2]) -> bool {
+    match value {
+        _ if sources.contains(&value) => true,
+        Value::Object(members) if sources.iter().any(|it| it.is_object()) => {
+            let theirs = sources.iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys());
+            let mut names = members.keys().chain(theirs.filter(|name| !members.contains_key(*name)));
+            names.all(|name| is_made_of(&value[name], sources.map(|it| &it[name])))
+        }
+        Value::Array(items) if sources.iter().any(|it| it.as_array().map(Vec::len) == Some(items.len())) => {
+            items.iter().enumerate().all(|(index, item)| is_made_of(item, sources.map(|it| &it[index])))
+        }
+        _ => false,
     }
 }
 

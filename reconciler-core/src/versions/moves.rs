@@ -88,6 +88,16 @@ impl Move {
     }
 }
 
+/// Where [`shift`] puts what is at `path`.
+pub(super) fn destination(path: &[Step], moves: &[(&Path, &Path)]) -> Vec<Step> {
+    let leads_there = |Path(from): &Path| {
+        from.len() <= path.len()
+            && from.iter().zip(path).all(|(step, ours)| *step == Step::Each || step == ours)
+    };
+    let innermost = moves.iter().filter(|(from, _)| leads_there(from)).max_by_key(|(from, _)| from.0.len());
+    innermost.map_or_else(|| path.to_vec(), |(from, to)| [&to.0, &path[from.0.len()..]].concat())
+}
+
 /// Makes all moves at once, each from its first path to its second, so two fields can swap.
 pub(super) fn shift(value: &mut Value, mut moves: Vec<(&Path, &Path)>) {
     // A field leaves before its parent, and arrives after it.

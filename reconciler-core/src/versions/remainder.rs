@@ -4,7 +4,12 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use super::moves::Step;
+
+/// Whether this struct, which holds only hidden fields, may come back at this path.
+pub(super) type Revives<'a> = &'a dyn Fn(&[Step], &Value) -> bool;
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,23 +74,39 @@ impl Remainder {
         }
     }
 
-    /// Puts back what was not edited. Nothing goes into a struct that is gone.
-    pub(super) fn restore(&self, value: &mut Value) {
+    /// Puts back what was not edited.
+    pub(super) fn restore(&self, value: &mut Value, path: &mut Vec<Step>, revives: Revives<'_>) {
+        let mut within = |step, rest: &Self, inner: &mut Value| {
+            path.push(step);
+            rest.restore(inner, path, revives);
+            path.pop();
+        };
         match (self, value) {
             (Self::Value { was, seen }, value) if value == seen => value.clone_from(was),
+            // A struct that was hidden whole has got a field that both versions have.
+            (Self::Value { was: was @ Value::Object(_), seen: Value::Null }, value @ Value::Object(_)) => {
+                Self::between(was, &json!({})).inspect(|hidden| hidden.restore(value, path, revives));
+            }
             (Self::Fields(fields), Value::Object(members)) => {
                 for (name, rest) in fields {
                     let was_null = members.get(name).is_some_and(Value::is_null);
                     let member = members.entry(name).or_insert(Value::Null);
-                    rest.restore(member);
+                    within(Step::Field(name.clone()), rest, member);
                     if member.is_null() && !was_null {
                         members.remove(name);
                     }
                 }
             }
+            (Self::Fields(_), gone @ Value::Null) => {
+                let mut hidden = json!({});
+                self.restore(&mut hidden, path, revives);
+                if hidden != json!({}) && revives(path, &hidden) {
+                    *gone = hidden;
+                }
+            }
             (Self::Items(earlier), Value::Array(items)) => {
                 for (origin, item) in origins(earlier, items).into_iter().zip(items) {
-                    origin.and_then(|it| it.rest.as_ref()).inspect(|rest| rest.restore(item));
+                    origin.and_then(|it| it.rest.as_ref()).inspect(|rest| within(Step::Each, rest, item));
                 }
             }
             _ => {}
@@ -127,13 +148,13 @@ fn origins<'a>(earlier: &'a [Item], items: &[Value]) -> Vec<Option<&'a Item>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn restored(original: &Value, returned: &Value, mut edited: Value) -> Value {
         let stored = serde_json::to_string(&Remainder::between(original, returned).unwrap()).unwrap();
-        serde_json::from_str::<Remainder>(&stored).unwrap().restore(&mut edited);
+        serde_json::from_str::<Remainder>(&stored)
+            .unwrap()
+            .restore(&mut edited, &mut Vec::new(), &|_, _| false);
         edited
     }
 

@@ -15,6 +15,10 @@ fn member<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
     schema["properties"].get(name).or(schema.get("additionalProperties")).or(is_open.then_some(&Value::Null))
 }
 
+pub(super) fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema["properties"].as_object().into_iter().flatten()
+}
+
 pub(super) fn at<'a>(schema: &'a Value, path: &[Step]) -> Option<&'a Value> {
     path.iter().try_fold(schema, |schema, step| match step {
         Step::Field(name) => member(schema, name),
@@ -55,8 +59,10 @@ fn first_unheld_within(from: &Value, to: &Value) -> Option<String> {
     if from["type"].is_string() && to["type"].is_string() && from["type"] != to["type"] {
         return Some(String::new());
     }
-    let mut fields = from["properties"].as_object().into_iter().flatten();
-    let in_field = fields.find_map(|(name, field)| {
+    if member(from, "").is_some() && member(to, "").is_none() {
+        return Some("[]".into());
+    }
+    let in_field = fields(from).find_map(|(name, field)| {
         let inner =
             member(to, name).map_or(Some(String::new()), |theirs| first_unheld_within(field, theirs))?;
         Some(format!(".{name}{inner}"))

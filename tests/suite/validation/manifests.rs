@@ -56,7 +56,7 @@ async fn they_register_everything_and_hold_no_bundle() {
     let on_secrets = rules.as_array().unwrap().iter().filter(|rule| rule["resources"] == json!(["secrets"]));
     assert_eq!(
         Value::from_iter(on_secrets.map(|rule| json!([rule["verbs"], rule["resourceNames"]]))),
-        json!([[["create"], null], [["get", "patch"], ["volume-webhook-ca"]]])
+        json!([[["create", "get", "patch"], ["volume-webhook-ca"]]])
     );
 }
 
@@ -131,4 +131,15 @@ async fn check_reports_a_stored_version_without_a_conversion() {
             .await
             .contains("this operator is its webhook")
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn check_reports_a_version_that_this_operator_is_still_asked_to_convert() {
+    let cluster = Cluster::new();
+    let release = |release| operator(cluster.client(), release);
+    drop(cluster.register_operator(release(Release::ServesV1)));
+    let problems =
+        cluster.register_operator(release(Release::Original).install_crds()).check().await.unwrap();
+    let lines = String::from_iter(problems.iter().map(ToString::to_string));
+    assert!(lines.contains("has version v1, ") && lines.contains("this operator is its webhook"), "{lines}");
 }

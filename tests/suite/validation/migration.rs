@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Api, CustomResourceExt,
+    Api, CustomResourceExt, ResourceExt,
     api::{Patch, PatchParams},
 };
 use reconciler_core::{
-    Operator, Versions,
+    Operator, Served, Versions,
     prelude::*,
     testing::{Requests, Verb},
 };
@@ -27,6 +27,8 @@ scenario!(embedded:
     only_the_leader_migrates_and_only_while_its_version_is_stored,
     a_version_that_was_removed_by_hand_is_mended,
     no_status_is_written_before_conversion_works,
+    nor_by_the_release_that_drops_the_version,
+    the_first_release_is_rolled_back_by_dropping_the_new_version,
 );
 
 fn start(world: &World, operator: Operator) -> Running {
@@ -150,6 +152,14 @@ async fn a_version_that_was_removed_by_hand_is_mended(world: World) {
 }
 
 async fn no_status_is_written_before_conversion_works(world: World) {
+    starts_while_conversion_is_down(world, Release::StoresV1).await;
+}
+
+async fn nor_by_the_release_that_drops_the_version(world: World) {
+    starts_while_conversion_is_down(world, Release::DropsAlpha).await;
+}
+
+async fn starts_while_conversion_is_down(world: World, next: Release) {
     originals(&world).await;
     let running = start(&world, release(&world, Release::StoresV1));
     migrated(&world).await;
@@ -158,10 +168,28 @@ async fn no_status_is_written_before_conversion_works(world: World) {
 
     let cluster = world.cluster.as_ref().unwrap();
     cluster.set_webhooks_up(false);
-    let running = start(&world, release(&world, Release::StoresV1));
+    let running = start(&world, release(&world, next));
     sleep(Duration::from_secs(20)).await;
     cluster.set_webhooks_up(true);
     let volume = world.until::<Volume>("a", "ready", |volume| volume.conditions().is_ready()).await;
-    assert_eq!(json!(volume.metadata.managed_fields)[0]["manager"], "gitops");
+    assert!(volume.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some("gitops")));
     running.stop().await;
+}
+
+async fn the_first_release_is_rolled_back_by_dropping_the_new_version(world: World) {
+    originals(&world).await;
+    let running = start(&world, release(&world, Release::ServesV1));
+    apply(&world, &world.namespace, "d", "v1", json!({"size": 1, "retain": true})).await.unwrap();
+    running.stop().await;
+
+    let v1 = Served::<Volume>::new().moved("spec.retain", "spec.keep");
+    let undoing =
+        release(&world, Release::Original).versions(Versions::<v1alpha1::Volume>::new().dropped(v1));
+    let running = start(&world, undoing.install_crds());
+    eventually("v1 to go", async || crd(&world).await["spec"]["versions"].get(1).is_none()).await;
+    running.stop().await;
+
+    let _running = start(&world, release(&world, Release::Original));
+    apply(&world, &world.namespace, "d", "v1alpha1", json!({"size": 2})).await.unwrap();
+    assert!(!world.get::<v1alpha1::Volume>("d").await.spec.keep, "the applier owned it, and has left it out");
 }

@@ -10,7 +10,7 @@ use kube::{
     Api, Client, Config,
     api::{Patch, PatchParams, PostParams},
 };
-use reconciler_core::{Controller, Manifests, Operator, Webhooks};
+use reconciler_core::{Controller, Manifests, Object, Operator, Webhooks};
 use reconciler_tests::{Running, World, eventually, eventually_ok};
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ impl Site {
     }
 
     /// Its name is its own, as tests share the cluster.
-    pub fn operator(&self, controller: Controller<Disk>) -> Operator {
+    pub fn operator<K: Object>(&self, controller: Controller<K>) -> Operator {
         Operator::new(self.world.operator.clone(), &self.world.namespace)
             .controller(controller)
             .webhooks(self.webhooks())

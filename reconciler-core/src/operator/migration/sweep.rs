@@ -1,22 +1,19 @@
 //! Has each object of a kind stored anew.
 
-use futures::{StreamExt, stream};
-use kube::{
-    Api,
-    api::{DynamicObject, ListParams},
-    core::ObjectMeta,
-};
+use std::pin::pin;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 use tracing::info;
 
 use super::plan::Installed;
 use crate::{
-    api::{DEADLINE, Endpoint, ObjectKey, Part, code_of, within},
+    api::{Endpoint, ObjectKey, Part, code_of},
     outcome::describe,
     versions::VersionSet,
 };
 
-const PAGE: u32 = 500;
 /// Few, since passes share the API server.
 const AT_ONCE: usize = 4;
 const MAX_ATTEMPTS: usize = 5;
@@ -61,27 +58,20 @@ impl Sweep<'_> {
 
     /// The whole list comes first, since its pages expire within minutes.
     async fn writes(&self) -> kube::Result<Vec<(ObjectKey, Write)>> {
-        let api = Api::<DynamicObject>::all_with(self.objects.client.clone(), &self.set.kind().resource);
-        let (mut params, mut writes) = (ListParams::default().limit(PAGE), Vec::new());
-        loop {
-            let page = within(DEADLINE, api.list_metadata(&params)).await?;
-            for metadata in page.items.into_iter().map(|object| object.metadata) {
-                let write = match &metadata.managed_fields {
-                    _ if self.mended(&metadata).is_some() => Write::MendManagers,
-                    _ if !self.installed.is_mixed() => continue,
-                    Some(entries) if !entries.is_empty() => Write::Apply { uid: metadata.uid },
-                    _ => Write::Patch,
-                };
-                writes.push((
-                    ObjectKey::new(metadata.namespace.as_deref(), &metadata.name.unwrap_or_default()),
-                    write,
-                ));
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(writes);
-            }
+        let (mut objects, mut writes) = (pin!(self.objects.all_metadata()), Vec::new());
+        while let Some(metadata) = objects.try_next().await? {
+            let write = match &metadata.managed_fields {
+                _ if self.mended(&metadata).is_some() => Write::MendManagers,
+                _ if !self.installed.is_mixed() => continue,
+                Some(entries) if !entries.is_empty() => Write::Apply { uid: metadata.uid },
+                _ => Write::Patch,
+            };
+            writes.push((
+                ObjectKey::new(metadata.namespace.as_deref(), &metadata.name.unwrap_or_default()),
+                write,
+            ));
         }
+        Ok(writes)
     }
 
     fn mended(&self, metadata: &ObjectMeta) -> Option<Vec<Value>> {
@@ -90,11 +80,9 @@ impl Sweep<'_> {
     }
 
     async fn write(&self, key: &ObjectKey, write: &Write) -> kube::Result<()> {
-        let resource = &self.set.kind().resource;
         let written = match write {
-            // The UID keeps it from making an object anew that has gone.
             Write::Apply { uid } => {
-                let nothing = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": key.name(), "uid": uid}});
+                let nothing = self.objects.nothing(key.name(), uid.as_deref());
                 self.objects.apply(key, &nothing, false).await.map(drop)
             }
             Write::Patch => self.objects.merge(key, Part::Object, &json!({})).await.map(drop),
@@ -112,16 +100,14 @@ impl Sweep<'_> {
     }
 
     async fn mend_managers(&self, key: &ObjectKey) -> kube::Result<()> {
-        let (client, resource) = (self.objects.client.clone(), &self.set.kind().resource);
-        let api: Api<DynamicObject> = match key.namespace() {
-            Some(namespace) => Api::namespaced_with(client, namespace, resource),
-            None => Api::all_with(client, resource),
-        };
         let mut attempts = 1;
         loop {
-            let metadata = within(DEADLINE, api.get_metadata(key.name())).await?.metadata;
+            let metadata = self.objects.metadata(key).await?;
             // Then somebody has written it since the list, which has stored it anew too.
             let Some(entries) = self.mended(&metadata) else { return Ok(()) };
+            if entries.iter().any(|entry| entry["apiVersion"] != self.set.stored.api_version()) {
+                self.objects.check_conversion(&metadata).await?;
+            }
             let patch =
                 json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": entries}});
             match self.objects.merge(key, Part::Object, &patch).await {

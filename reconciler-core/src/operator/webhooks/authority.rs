@@ -90,12 +90,13 @@ impl Authorities {
         }
     }
 
-    /// The next stage, if it is due. `is_published` says that every object has the [`bundle`](Self::bundle).
+    /// The next stage, if it is due. `is_published` says that every object has the [`bundle`](Self::bundle),
+    /// and is `None` if this replica has not read them.
     pub(super) fn advanced(
         &self,
         now: Seconds,
         pace: Pace,
-        is_published: bool,
+        is_published: Option<bool>,
     ) -> Result<Option<Self>, rcgen::Error> {
         let Authority { made, expires, .. } = self.signing;
         if now >= expires {
@@ -106,8 +107,9 @@ impl Authorities {
         let is_old = now.saturating_sub(made) >= pace.0.as_secs().min(expires.saturating_sub(made) / 2);
         let stage = match self.stage.clone() {
             Stage::Steady if is_old => Stage::Announced { next: Authority::new(now, pace)?, trusted: None },
-            Stage::Announced { next, trusted } if trusted.is_some() != is_published => {
-                Stage::Announced { next, trusted: is_published.then_some(now) }
+            Stage::Announced { .. } if is_published.is_none() => return Ok(None),
+            Stage::Announced { next, trusted } if Some(trusted.is_some()) != is_published => {
+                Stage::Announced { next, trusted: trusted.is_none().then_some(now) }
             }
             Stage::Announced { next, trusted: Some(since) } if has_lasted(since) => {
                 let former = self.signing.certificate.clone();
@@ -180,7 +182,7 @@ mod tests {
     const PACE: Pace = Pace(Duration::from_secs(90 * DAY));
 
     fn step(authorities: &Authorities, now: Seconds, is_published: bool) -> Option<Authorities> {
-        let next = authorities.advanced(now, PACE, is_published).unwrap()?;
+        let next = authorities.advanced(now, PACE, Some(is_published)).unwrap()?;
         Some(serde_json::from_value(json!(next)).unwrap())
     }
 
@@ -192,6 +194,8 @@ mod tests {
         assert!(step(&announced, 100 * DAY, false).is_none());
         let trusted = step(&announced, 100 * DAY, true).unwrap();
         assert!(step(&trusted, 100 * DAY + HOUR - 1, true).is_none());
+        // A replica that starts knows nothing of the bundles, and must not begin the wait anew.
+        assert!(trusted.advanced(101 * DAY, PACE, None).unwrap().is_none());
         // Somebody has put the old bundle back.
         assert!(step(&trusted, 101 * DAY, false).unwrap().signing.is_same_as(&first.signing));
         let switched = step(&trusted, 101 * DAY, true).unwrap();

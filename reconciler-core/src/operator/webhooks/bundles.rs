@@ -13,6 +13,10 @@ use crate::{
     },
 };
 
+/// Writes a CRD's bundle, and then gives it up. While anyone owns the bundle, the server refuses to apply a release
+/// that has no conversion.
+const BUNDLE_MANAGER: &str = "genreconciler-ca-bundle";
+
 pub(super) struct Target {
     pub(super) kind: Kind,
     pub(super) key: ObjectKey,
@@ -46,6 +50,11 @@ pub(super) fn targets(operator: &Blueprint, registration: &Registration) -> Vec<
 }
 
 impl Target {
+    /// The field manager of its writes, if that is not the operator.
+    pub(super) fn manager(&self) -> Option<&'static str> {
+        matches!(self.wanted, Wanted::Conversion(_)).then_some(BUNDLE_MANAGER)
+    }
+
     /// `bundle` is `None` where somebody else keeps it. `registers` also makes the webhooks those of this release,
     /// which is done once, so that two releases do not fight.
     pub(super) fn write(
@@ -80,11 +89,24 @@ impl Target {
             (Wanted::Conversion(ours), Some(stored)) => {
                 let config = &stored["spec"]["conversion"]["webhook"]["clientConfig"];
                 let is_ours = ["url", "service"].iter().all(|way| config[way] == ours[way]);
-                let bundle = bundle.filter(|bundle| is_ours && config["caBundle"] != *bundle)?;
-                json!({"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": bundle}}}}})
+                match bundle.filter(|bundle| is_ours && config["caBundle"] != *bundle) {
+                    Some(bundle) => {
+                        json!({"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": bundle}}}}})
+                    }
+                    None => disowning(stored)?,
+                }
             }
         };
         patch["metadata"]["resourceVersion"] = stored?["metadata"]["resourceVersion"].clone();
         Some(Write::Patch(patch))
     }
+}
+
+/// The patch that takes [`BUNDLE_MANAGER`] out of `crd`.
+fn disowning(crd: &Value) -> Option<Value> {
+    let entries = crd["metadata"]["managedFields"].as_array()?;
+    let others = Vec::from_iter(entries.iter().filter(|entry| entry["manager"] != BUNDLE_MANAGER));
+    // The server takes an empty list for no change.
+    let kept = if others.is_empty() { json!([{}]) } else { json!(others) };
+    (others.len() < entries.len()).then(|| json!({"metadata": {"managedFields": kept}}))
 }

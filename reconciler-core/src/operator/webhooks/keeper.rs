@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::Client;
+use kube::{Api, Client, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -16,7 +16,7 @@ use super::{
     tls::Tls,
 };
 use crate::{
-    api::{Endpoint, Kind, ObjectKey, Part, code_of},
+    api::{DEADLINE, Endpoint, Kind, NO_VERSION, ObjectKey, Part, code_of, within},
     backoff::Backoff,
     clock::Clock,
     operator::registration::Registration,
@@ -123,8 +123,10 @@ impl Keeper {
         let is_ours = self.registration.files.is_none();
         let (targets, mut seen, mut result) = (self.targets.clone(), Vec::new(), Ok(()));
         for target in targets.iter().filter(|_| is_ours || self.registers) {
-            match self.endpoint(target.kind.clone()).get(&target.key).await {
-                Ok(stored) => seen.push((target, stored.map(|it| it.to_value()))),
+            // With its `managedFields`.
+            let api = Api::<DynamicObject>::all_with(self.client.clone(), &target.kind.resource);
+            match within(DEADLINE, api.get_opt(target.key.name())).await {
+                Ok(stored) => seen.push((target, stored.map(|it| json!(it)))),
                 Err(error) => {
                     result = Err(Setback::of(&format!("read {} {}", target.kind.name(), target.key), &error));
                 }
@@ -133,7 +135,8 @@ impl Keeper {
         self.renew(result.is_ok().then_some(&seen)).await?;
         let bundle = self.authorities.as_ref().map(Authorities::bundle);
         for (target, stored) in &seen {
-            let endpoint = self.endpoint(target.kind.clone());
+            let manager = target.manager().unwrap_or(&self.registration.operator);
+            let endpoint = Endpoint::plain(self.client.clone(), target.kind.clone(), manager);
             let written = match target.write(stored.as_ref(), bundle.as_deref(), self.registers) {
                 Some(Write::Create(object)) => endpoint.create(&target.key, &object).await,
                 Some(Write::Patch(patch)) => endpoint.merge(&target.key, Part::Object, &patch).await,
@@ -181,7 +184,7 @@ impl Keeper {
         seen: Option<&[(&Target, Option<Value>)]>,
     ) -> Result<(), Setback> {
         let key = ObjectKey::new(Some(&self.registration.namespace), &self.registration.authority_secret());
-        let secrets = self.endpoint(Kind::of::<Secret>());
+        let secrets = Endpoint::plain(self.client.clone(), Kind::of::<Secret>(), &self.registration.operator);
         let secret = secrets
             .get(&key)
             .await
@@ -200,8 +203,7 @@ impl Keeper {
                             .all(|(target, it)| target.write(it.as_ref(), Some(&bundle), false).is_none())
                     })
                 });
-                let Some(next) = stored.advanced(now, self.pace, has_it(stored.bundle()) == Some(true))?
-                else {
+                let Some(next) = stored.advanced(now, self.pace, has_it(stored.bundle()))? else {
                     return Ok(());
                 };
                 next
@@ -214,18 +216,17 @@ impl Keeper {
                 secrets.merge(&key, Part::Object, &patch).await
             }
             None => {
-                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": key.name()}, "data": data});
-                secrets.create(&key, &secret).await
+                // RBAC can narrow this to a name, which it cannot with a POST.
+                let metadata = json!({"name": key.name(), "resourceVersion": NO_VERSION});
+                let secret =
+                    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+                secrets.apply(&key, &secret, false).await
             }
         };
         written.map_err(|error| Setback::of(&format!("write the Secret {key}"), &error))?;
         info!(secret = %key, signing = next.signing.name, "for the webhooks, {}", next.stage());
         self.authorities = Some(next);
         Ok(())
-    }
-
-    fn endpoint(&self, kind: Kind) -> Endpoint {
-        Endpoint::plain(self.client.clone(), kind, &self.registration.operator)
     }
 }
 

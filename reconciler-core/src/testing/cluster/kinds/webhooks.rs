@@ -64,8 +64,13 @@ pub(crate) struct Conversion {
 
 impl Conversion {
     pub(crate) fn versions(&self) -> Result<Arc<VersionSet>> {
-        let unknown =
-            || Refusal::unimplemented("conversion webhooks, but for those of `Cluster::register_operator`");
+        let unknown = || {
+            Refusal::unimplemented(format_args!(
+                "the conversion webhook of {}: no operator of `Cluster::register_operator` has its `Versions` (a \
+                 rollback takes a release that drops the new version first)",
+                self.resource
+            ))
+        };
         self.webhooks.versions(&self.resource).ok_or_else(unknown)
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::state::{Server, Target};
 use crate::{
-    admission::{Decision, Hook, Role, Verdict},
+    admission::{Classes, Decision, Hook, Role, Verdict},
     source::Namespaces,
     testing::cluster::{
         kinds::{
@@ -50,7 +50,8 @@ impl Server {
             let is_asked = target.part == Part::Main
                 && (hook.role == Role::Validation) == (phase == Phase::Validating)
                 && old.is_none_or(|old| !is_optional && content(old) != content(new))
-                && self.selects(&hook, target.namespace);
+                && self.selects(&hook, target.namespace)
+                && selects_either(&hook, new, old);
             match (is_asked, webhooks.are_down()) {
                 (true, true) if !is_optional => return Err(unreachable(&hook)),
                 (true, false) => {}
@@ -167,6 +168,19 @@ fn in_version<'a>(kind: &Kind, object: &'a Value, api_version: &str) -> Result<C
         return Ok(Cow::Owned(renamed));
     };
     conversion.convert(object, api_version).map(Cow::Owned)
+}
+
+fn selects_either(hook: &Hook, new: &Value, old: Option<&Value>) -> bool {
+    let either = |holds: &dyn Fn(&Value) -> bool| old.into_iter().chain([new]).any(|it| holds(it.meta()));
+    let has_labels = |selector| {
+        either(&|meta| {
+            SelectorExt::matches(selector, &BTreeMap::deserialize(&meta["labels"]).unwrap_or_default())
+        })
+    };
+    let has_class = |Classes { annotation, values }: &Classes| {
+        either(&|meta| meta["annotations"][annotation].as_str().is_some_and(|class| values.contains(class)))
+    };
+    hook.labels.as_ref().is_none_or(has_labels) && hook.classes.as_ref().is_none_or(has_class)
 }
 
 fn content(object: &Value) -> BTreeMap<&String, &Value> {
