@@ -1,0 +1,10 @@
+use k8s_openapi::api::apps::v1::Deployment;
+use reconciler_core::prelude::*;
+
+#[derive(GenReconciler)]
+#[reconciler(resource = Deployment, no_finalizer, validate)]
+struct Audited;
+
+fn main() {
+    let _ = Audited::definition();
+}
