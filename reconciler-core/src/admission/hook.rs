@@ -70,7 +70,7 @@ pub(crate) fn merged(hooks: impl IntoIterator<Item = Hook>) -> Vec<Hook> {
         twin.labels.take_if(|labels| Some(&*labels) != hook.labels.as_ref());
         match (&mut twin.classes, hook.classes) {
             (Some(ours), Some(theirs)) if ours.annotation == theirs.annotation => {
-                ours.values.extend(theirs.values)
+                ours.values.extend(theirs.values);
             }
             (classes, _) => *classes = None,
         }

@@ -84,7 +84,7 @@ impl Server {
                 "watch" => {}
                 "list" => self.total.lists += 1,
                 _ if object_ref.is_none_or(|it| it.resource == "selfsubjectaccessreviews") => {
-                    self.total.checks += 1
+                    self.total.checks += 1;
                 }
                 _ => {
                     self.total.requests += 1;
