@@ -1,6 +1,6 @@
 //! An object as the server sent it.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, hash::Hash};
+use std::{borrow::Cow, collections::BTreeMap, fmt, hash::Hash, ops::Range};
 
 use kube::core::{Selector, SelectorExt};
 use serde::{
@@ -26,7 +26,7 @@ pub(crate) const HOLD_PREFIX: &str = "genreconciler/held-by-";
 pub(crate) struct RawObject {
     json: Compact,
     pub(crate) key: ObjectKey,
-    pub(crate) uid: Box<str>,
+    uid: Excerpt,
     pub(crate) version: Version,
     pub(crate) generation: Option<i64>,
     pub(crate) deleting: bool,
@@ -53,8 +53,8 @@ struct Header<'a> {
     name: Text<'a>,
     #[serde(borrow)]
     namespace: Option<Text<'a>>,
-    #[serde(default)]
-    uid: Box<str>,
+    #[serde(borrow, default)]
+    uid: Text<'a>,
     resource_version: Version,
     generation: Option<i64>,
     deletion_timestamp: Option<IgnoredAny>,
@@ -62,8 +62,33 @@ struct Header<'a> {
 }
 
 /// A string that is copied only if it has escapes. serde does not borrow a bare `Cow` inside another type.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// A string of the metadata, which is not kept a second time unless the JSON spells it with escapes.
+enum Excerpt {
+    At(Range<u32>),
+    Apart(Box<str>),
+}
+
+impl Excerpt {
+    fn new(Text(text): Text<'_>, metadata: &str) -> Self {
+        match text {
+            Cow::Borrowed(text) => {
+                let start = text.as_ptr().addr() - metadata.as_ptr().addr();
+                Self::At(start as u32..(start + text.len()) as u32)
+            }
+            Cow::Owned(text) => Self::Apart(text.into()),
+        }
+    }
+
+    fn of<'a>(&'a self, metadata: &'a str) -> &'a str {
+        match self {
+            Self::At(range) => &metadata[range.start as usize..range.end as usize],
+            Self::Apart(text) => text,
+        }
+    }
+}
 
 type Texts = BTreeMap<String, String>;
 
@@ -87,7 +112,7 @@ impl RawObject {
         let mut owners = header.owner_references.into_iter().flatten();
         Ok(Self {
             key: ObjectKey::new(header.namespace.as_ref().map(|text| &*text.0), &header.name.0),
-            uid: header.uid,
+            uid: Excerpt::new(header.uid, json.metadata()),
             version: header.resource_version,
             generation: header.generation,
             deleting: header.deletion_timestamp.is_some(),
@@ -95,6 +120,10 @@ impl RawObject {
             managers: keeps_managers.then(|| Managers::new(managed_fields).map(Box::new)).transpose()?,
             json,
         })
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.uid.of(self.json.metadata())
     }
 
     pub(crate) fn without(&self, omissions: &Omissions) -> serde_json::Result<Self> {
@@ -302,6 +331,14 @@ mod tests {
         let raw = RawObject::parse(format!(r#"{{"metadata":{metadata}}}"#)).unwrap();
         assert_eq!(raw.key.name(), "a<b");
         assert_eq!(Vec::from_iter(raw.finalizers()), ["x/y", "z"]);
+    }
+
+    #[test]
+    fn finds_the_uid_however_it_is_spelled() {
+        for (member, uid) in [(r#""uid":"é-1","#, "é-1"), (r#""uid":"a\u003cb","#, "a<b"), ("", "")] {
+            let text = format!(r#"{{"metadata":{{"name":"ü",{member}"resourceVersion":"1"}}}}"#);
+            assert_eq!(RawObject::parse(text).unwrap().uid(), uid);
+        }
     }
 
     #[test]

@@ -201,7 +201,7 @@ impl Child<'_> {
         let mut metadata = manifest["metadata"].clone();
         metadata["resourceVersion"] = current.map_or(NO_VERSION, |it| it.version.as_str()).into();
         if let Some(current) = current {
-            metadata["uid"] = (*current.uid).into();
+            metadata["uid"] = current.uid().into();
         }
         let mut members: BTreeMap<_, _> =
             manifest.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value)).collect();

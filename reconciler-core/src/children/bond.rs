@@ -89,17 +89,17 @@ pub(super) struct Others {
 
 impl Family<'_> {
     pub(super) fn is_referenced_by(self, object: &RawObject) -> bool {
-        references(object).iter().any(|reference| reference["uid"] == *self.owner.uid)
+        references(object).iter().any(|reference| reference["uid"] == self.owner.uid())
     }
 
     /// `given`, with the owner's reference as `bond` has it.
     pub(super) fn references(self, mut given: Vec<Value>, bond: Bond) -> Vec<Value> {
-        given.retain(|other| other["uid"] != *self.owner.uid);
+        given.retain(|other| other["uid"] != self.owner.uid());
         let mut ours = json!({
             "apiVersion": self.env.kind().resource.api_version,
             "kind": self.env.kind().name(),
             "name": self.owner.key.name(),
-            "uid": self.owner.uid,
+            "uid": self.owner.uid(),
         });
         if bond == Bond::Controller {
             (ours["controller"], ours["blockOwnerDeletion"]) = (true.into(), true.into());
@@ -132,7 +132,7 @@ impl Family<'_> {
 
     /// Whether no other object owns or holds `object`.
     pub(super) async fn is_alone_on(self, object: &RawObject) -> kube::Result<bool> {
-        Ok(references(object).iter().all(|reference| reference["uid"] == *self.owner.uid)
+        Ok(references(object).iter().all(|reference| reference["uid"] == self.owner.uid())
             && self.others_on(object).await?.present.is_empty())
     }
 }

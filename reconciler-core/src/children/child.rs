@@ -159,7 +159,7 @@ impl Child<'_> {
         let params = DeleteParams {
             propagation_policy: Some(policy.clone()),
             preconditions: Some(Preconditions {
-                uid: Some(current.uid.to_string()),
+                uid: Some(current.uid().to_owned()),
                 resource_version: Some(current.version.as_str().to_owned()),
             }),
             ..Default::default()
@@ -175,7 +175,7 @@ impl Child<'_> {
     }
 
     fn expect(&self, object: &RawObject, effect: Effect) {
-        self.family.writes.lock().echoes.push(Echo { uid: object.uid.clone(), effect });
+        self.family.writes.lock().echoes.push(Echo { uid: object.uid().into(), effect });
     }
 }
 

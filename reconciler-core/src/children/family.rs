@@ -44,7 +44,7 @@ impl<'a> Family<'a> {
     pub(super) fn controls(self, object: &RawObject) -> bool {
         // Anyone can write our UID into an object in a namespace of their own.
         self.owner.key.namespace().is_none_or(|ours| object.key.namespace() == Some(ours))
-            && object.controller.as_ref().is_some_and(|owner| *owner.uid == *self.owner.uid)
+            && object.controller.as_ref().is_some_and(|owner| owner.uid == self.owner.uid())
     }
 
     pub(super) fn is_ending(self) -> bool {

@@ -101,7 +101,7 @@ impl<K: Object> Context<K> {
     /// It is the object's UID: the same in every pass and process, and another for a later object of the
     /// same name. It has 36 lower-case letters, digits and dashes.
     pub fn token(&self) -> &str {
-        &self.subject.uid
+        self.subject.uid()
     }
 
     /// Records a Normal event about the object, unless events are off.

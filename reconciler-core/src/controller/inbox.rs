@@ -101,7 +101,7 @@ impl Letters {
             return self.in_order.push_back(letter);
         }
         let topic = match &letter.notice {
-            Notice::Changed(change) => Topic::Object(change.object.uid.clone()),
+            Notice::Changed(change) => Topic::Object(change.object.uid().into()),
             Notice::Reached(_) => Topic::Position,
             Notice::Synced => Topic::Health,
             Notice::Forbidden => Topic::Rights,

@@ -25,7 +25,7 @@ impl<K: Object> Pass<K> {
                 self.log(&failure.permanent());
             }
             memory.departed.pop_front();
-            memory.forget(&departed.last_seen.uid);
+            memory.forget(departed.last_seen.uid());
         }
         Ok(Outcome::Done)
     }
@@ -38,7 +38,7 @@ impl<K: Object> Pass<K> {
         memory: &mut Memory,
     ) -> Result<Outcome, Failure> {
         let last_seen = &departed.last_seen;
-        if !departed.is_unfinalized(&self.env.claim) || memory.of(&last_seen.uid).is_finalized() {
+        if !departed.is_unfinalized(&self.env.claim) || memory.of(last_seen.uid()).is_finalized() {
             return Ok(Outcome::Done);
         }
         if !job.leading && !departed.led {
@@ -54,18 +54,18 @@ impl<K: Object> Pass<K> {
         }
         match self.env.primary.endpoint.get(&job.key).await? {
             // Leaving a server-side selector looks the same on the watch.
-            Some(now) if now.uid == last_seen.uid => return Ok(Outcome::Done),
+            Some(now) if now.uid() == last_seen.uid() => return Ok(Outcome::Done),
             // The hook might remove what the successor's leader has made under the same name.
             Some(_) if !job.leading => {
                 tracing::warn!(
-                    uid = &*last_seen.uid,
+                    uid = last_seen.uid(),
                     "gave up with a vanished object not finalized: another replica leads its successor"
                 );
                 return Ok(Outcome::Done);
             }
             Some(_) | None => {}
         }
-        let carried = memory.of(&last_seen.uid);
+        let carried = memory.of(last_seen.uid());
         WorkingCopy::new(self, job, last_seen, self.typed(last_seen)?, carried)?.finalize_vanished().await
     }
 

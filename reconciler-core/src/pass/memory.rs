@@ -108,7 +108,7 @@ impl Memory {
 
     /// Forgets the objects that another replica leads now, as that knows better by the time that we do again.
     pub(crate) fn hand_over(&mut self) -> Option<Debt> {
-        let has_departed = |uid: &str| self.departed.iter().any(|departed| *departed.last_seen.uid == *uid);
+        let has_departed = |uid: &str| self.departed.iter().any(|departed| departed.last_seen.uid() == uid);
         let dropped = self.carried.extract_if(.., |(uid, _)| !has_departed(uid));
         (dropped.filter(|(_, carried)| carried.unwritten.is_some()).count() > 0).then_some(Debt::Status)
     }

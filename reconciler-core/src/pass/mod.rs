@@ -149,7 +149,7 @@ impl<K: Object> Pass<K> {
         loop {
             Span::current().record("generation", current.generation);
             let nothing_to_do = || Report { seen: Some(current.version.clone()), ..Report::default() };
-            let (claim, carried) = (&self.env.claim, memory.of(&current.uid));
+            let (claim, carried) = (&self.env.claim, memory.of(current.uid()));
             if !current.deleting {
                 // A restore of etcd can undo a deletion.
                 carried.deletion = Deletion::Pending;

@@ -239,7 +239,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         // `seen` covers our own versions, unless they have no order.
         let unordered = writer.written().iter().filter(|version| !version.is_ordered());
         let own = unordered
-            .map(|version| Echo { uid: stored.uid.clone(), effect: Effect::Stored(version.clone()) });
+            .map(|version| Echo { uid: stored.uid().into(), effect: Effect::Stored(version.clone()) });
         let report = Report {
             seen: Some(stored.version.clone()),
             echoes: own.chain(children.echoes).chain(self.echoes).collect(),

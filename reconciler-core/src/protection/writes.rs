@@ -54,20 +54,20 @@ async fn protect_one(
         }
     }
     let add = |target: &RawObject| {
-        let is_needed = !protections.is_on(target) && !target.deleting && target.uid != holder.uid;
+        let is_needed = !protections.is_on(target) && !target.deleting && target.uid() != holder.uid();
         is_needed
             .then(|| target.finalizers().map(String::from).chain([protections.finalizer.clone()]).collect())
     };
     let stored = set_finalizers(source, cached.clone(), add).await;
     let stored = stored.map_err(|error| step_failure(format!("protect {kind} {key}"), REASON, error))?;
-    let Some(target) = stored.filter(|target| target.uid != holder.uid) else { return Ok(None) };
+    let Some(target) = stored.filter(|target| target.uid() != holder.uid()) else { return Ok(None) };
     if !protections.is_on(&target) {
         let problem = format!("cannot protect {kind} {key}: it is already being deleted");
         // A pass follows when it is gone.
         return Err(Failure::from(problem).reason(REASON).permanent());
     }
     let is_new = cached.is_none_or(|cached| cached.version != target.version);
-    Ok(is_new.then(|| Echo { uid: target.uid.clone(), effect: Effect::Stored(target.version.clone()) }))
+    Ok(is_new.then(|| Echo { uid: target.uid().into(), effect: Effect::Stored(target.version.clone()) }))
 }
 
 /// Fails with a conflict if `target` has changed since it was read: whoever decided to release it must look again.

@@ -74,8 +74,8 @@ impl Source {
     /// The objects that name `owner` as their controller, in its namespace if it has one.
     pub(crate) async fn controlled_by(&self, owner: &RawObject) -> Result<Found, Failure> {
         self.readers.lock().track(&owner.key, Query::Children);
-        let mut found = self.read_all(owner.key.namespace(), &[Index::Controller.clue(&owner.uid)]).await?;
-        found.retain(|object| object.controller.as_ref().is_some_and(|it| *it.uid == *owner.uid));
+        let mut found = self.read_all(owner.key.namespace(), &[Index::Controller.clue(owner.uid())]).await?;
+        found.retain(|object| object.controller.as_ref().is_some_and(|it| it.uid == owner.uid()));
         Ok(found)
     }
 

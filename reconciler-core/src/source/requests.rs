@@ -57,7 +57,7 @@ impl Source {
     /// The current state of `known`, or `None` if it is gone. A successor of the same name is left for
     /// the watch to show, so that it comes after the deletion.
     pub(crate) async fn refetch(&self, known: &Arc<RawObject>) -> kube::Result<Option<Arc<RawObject>>> {
-        let fresh = self.get(&known.key, Some(known)).await?.filter(|fresh| fresh.uid == known.uid);
+        let fresh = self.get(&known.key, Some(known)).await?.filter(|fresh| fresh.uid() == known.uid());
         self.answered(known, fresh.as_ref());
         Ok(fresh)
     }
@@ -118,7 +118,7 @@ impl Source {
             }
             let mut store = other.store();
             // It may need the parts that we omit.
-            let theirs = store.last_known(&object.key).filter(|it| it.uid == object.uid).cloned();
+            let theirs = store.last_known(&object.key).filter(|it| it.uid() == object.uid()).cloned();
             let theirs = theirs.filter(|_| other.scope.omissions != self.scope.omissions);
             store.answered_gone(theirs.as_ref().unwrap_or(object));
         };

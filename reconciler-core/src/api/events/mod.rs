@@ -79,7 +79,7 @@ impl Recorder {
     ) {
         let usual = if object.deleting { "Finalize" } else { "Reconcile" };
         let event = Occurrence {
-            uid: object.uid.clone(),
+            uid: object.uid().into(),
             key: object.key.clone(),
             type_,
             action: cut(action.filter(|action| !action.is_empty()).unwrap_or(usual), MAX_FIELD_BYTES).into(),

@@ -34,7 +34,7 @@ impl Wake {
 
     pub(in crate::controller) fn other(change: &Change, causes: Causes, is_folded: bool) -> Self {
         let Change { object, deleted, listed, .. } = change;
-        let (uid, version) = (object.uid.clone(), object.version.clone());
+        let (uid, version) = (object.uid().into(), object.version.clone());
         Self {
             own: false,
             uid,

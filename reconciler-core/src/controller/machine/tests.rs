@@ -106,7 +106,7 @@ impl Sim {
         let model = &mut self.model;
         model.revision += 1;
         let previous = model.objects.remove(&n);
-        let uid = previous.as_ref().map_or_else(|| model.revision.to_string(), |it| it.uid.to_string());
+        let uid = previous.as_ref().map_or_else(|| model.revision.to_string(), |it| it.uid().to_owned());
         let object = RawObject::sample(&n.to_string(), &uid, &model.revision.to_string());
         model.objects.extend((!deleted).then(|| (n, object.clone())));
         model.watch.push_back((
@@ -163,7 +163,7 @@ impl Sim {
         let n = number(&key);
         self.tell(Event::WatchReached(Reach::CLUSTER, Some(version.clone())));
         // A pass that finds no object forgets the writes to the one that is gone.
-        let is_gone = self.model.objects.get(&n).is_none_or(|object| object.uid != change.object.uid);
+        let is_gone = self.model.objects.get(&n).is_none_or(|object| object.uid() != change.object.uid());
         self.model.excused[n] |= foreign || is_gone;
         if change.deleted {
             self.model.departures[0] += 1;

@@ -26,7 +26,7 @@ impl Checksum {
     /// Adds `object`, or takes it out again.
     pub(crate) fn toggle(&mut self, object: &RawObject) {
         let digest =
-            Md5::new().chain_update(&*object.uid).chain_update("@").chain_update(object.version.as_str());
+            Md5::new().chain_update(object.uid()).chain_update("@").chain_update(object.version.as_str());
         self.0 ^= (u128::from_be_bytes(digest.finalize().into()) >> 64) as u64;
     }
 }
@@ -52,7 +52,7 @@ impl Store {
     }
 
     pub(crate) fn is_yet_to_delete(&self, last: &RawObject) -> bool {
-        self.watched(&last.key).is_some_and(|shown| shown.uid == last.uid)
+        self.watched(&last.key).is_some_and(|shown| shown.uid() == last.uid())
             || self.position.as_ref().is_none_or(|position| *position < last.version)
     }
 
@@ -86,14 +86,14 @@ impl Store {
         // The end of an object that we have made is news to us, though neither side's content has it.
         let awaits_end = self.ahead.iter().any(|(key, ahead)| {
             matches!(&ahead.value, Ahead::Written(object, _)
-                if object.version <= *version && self.watched(key).is_none_or(|shown| shown.uid != object.uid))
+                if object.version <= *version && self.watched(key).is_none_or(|shown| shown.uid() != object.uid()))
         });
         let is_same = position < version && content.is_some() && *content == self.checksum && !awaits_end;
         if is_same {
             self.watch_reached(version.clone());
             let watched = &self.watched;
             self.ahead.retain(|key, ahead| {
-                !matches!(&ahead.value, Ahead::Gone(last) if last.version <= *version && !watched.contains_key(key))
+                !matches!(&ahead.value, Ahead::Gone(last) if last.version <= *version && watched.get(key).is_none())
             });
             self.skipped_to = Some(version.clone());
             skipped(version.clone());

@@ -4,6 +4,7 @@ mod index;
 mod milestone;
 #[cfg(test)]
 mod tests;
+mod watched;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,8 +14,11 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use self::index::{Indexes, Pending};
 pub(super) use self::milestone::{Checksum, Milestone};
+use self::{
+    index::{Indexes, Pending},
+    watched::Watched,
+};
 use super::terms::{Clue, Index, Term};
 use crate::api::{ObjectKey, RawObject, Version};
 
@@ -43,9 +47,9 @@ pub(crate) struct Change {
 
 #[derive(Default)]
 pub(crate) struct Store {
-    watched: BTreeMap<ObjectKey, Dated<Arc<RawObject>>>,
+    watched: Watched,
     /// What we know that the watch has yet to show.
-    ahead: BTreeMap<ObjectKey, Dated<Ahead>>,
+    ahead: BTreeMap<ObjectKey, Dated>,
     indexes: Indexes,
     position: Option<Version>,
     lists_begun: u64,
@@ -55,8 +59,8 @@ pub(crate) struct Store {
     skipped_to: Option<Version>,
 }
 
-struct Dated<T> {
-    value: T,
+struct Dated {
+    value: Ahead,
     /// `lists_begun` when it was stored. A list that begins later replaces it.
     list: u64,
 }
@@ -82,8 +86,10 @@ impl Ahead {
     /// Whether a watch or list that has `shown` this has caught up.
     fn is_reached_by(&self, shown: &RawObject, deleted: bool) -> bool {
         match self {
-            Self::Written(object, _) => shown.version >= object.version || deleted && shown.uid == object.uid,
-            Self::Gone(last) if shown.uid == last.uid => deleted,
+            Self::Written(object, _) => {
+                shown.version >= object.version || deleted && shown.uid() == object.uid()
+            }
+            Self::Gone(last) if shown.uid() == last.uid() => deleted,
             Self::Gone(last) => shown.version > last.version,
             Self::Unknown => false,
         }
@@ -123,14 +129,14 @@ impl Store {
     }
 
     pub(crate) fn watched_objects(&self) -> impl ExactSizeIterator<Item = &Arc<RawObject>> {
-        self.watched.values().map(|entry| &entry.value)
+        self.watched.entries().map(|entry| &entry.object)
     }
 
     /// The keys that may exist in `namespace`, or in any.
     fn keys_in(&self, namespace: Option<&str>) -> BTreeSet<ObjectKey> {
         let first = ObjectKey::new(namespace, "");
         let inside = |key: &&ObjectKey| namespace.is_none() || key.namespace() == namespace;
-        let watched = self.watched.range(&first..).map(|(key, _)| key).take_while(inside);
+        let watched = self.watched.keys_from(&first).take_while(inside);
         let ahead = self.ahead.range(&first..).map(|(key, _)| key).take_while(inside);
         watched.chain(ahead).cloned().collect()
     }
@@ -151,7 +157,7 @@ impl Store {
     }
 
     pub(super) fn require(&mut self, index: &Index) {
-        self.indexes.require(index, self.watched.values().map(|entry| &*entry.value), pending(&self.ahead));
+        self.indexes.require(index, self.watched.entries().map(|entry| &*entry.object), pending(&self.ahead));
     }
 
     /// The server answered a read or write with `object`.
@@ -159,7 +165,7 @@ impl Store {
         let key = &object.key;
         let overtaken = self.ahead.get(key).is_some_and(|ahead| match &ahead.value {
             Ahead::Written(newest, _) => newest.version > object.version,
-            Ahead::Gone(last) => last.uid == object.uid,
+            Ahead::Gone(last) => last.uid() == object.uid(),
             Ahead::Unknown => false,
         });
         if overtaken {
@@ -170,7 +176,7 @@ impl Store {
             || self
                 .watched
                 .get(key)
-                .is_some_and(|w| w.list == self.lists_begun && w.value.version >= object.version);
+                .is_some_and(|w| w.list == self.lists_begun && w.object.version >= object.version);
         if shown {
             self.ahead.remove(key);
         } else {
@@ -181,7 +187,7 @@ impl Store {
     /// The server says that `last` no longer exists.
     pub(crate) fn answered_gone(&mut self, last: &Arc<RawObject>) {
         let key = &last.key;
-        if self.last_known(key).is_some_and(|known| known.uid == last.uid) {
+        if self.last_known(key).is_some_and(|known| known.uid() == last.uid()) {
             self.put_ahead(key, Ahead::Gone(last.clone()));
         } else {
             self.end_doubt(key);
@@ -236,7 +242,7 @@ impl Store {
             // Passes have read it, so the list is news even if it shows what the watch showed last.
             Some(Ahead::Written(written, _)) => self.take_listed(written, &mut changes),
             // It is back, so it has appeared to those who were told that it was gone.
-            Some(Ahead::Gone(last)) if last.uid == object.uid => drop(self.replace(&object.key, None)),
+            Some(Ahead::Gone(last)) if last.uid() == object.uid() => drop(self.replace(&object.key, None)),
             Some(Ahead::Gone(_) | Ahead::Unknown) | None => {}
         }
         self.take_listed(object, &mut changes);
@@ -245,7 +251,7 @@ impl Store {
 
     fn take_listed(&mut self, object: Arc<RawObject>, changes: &mut Vec<Change>) {
         let (mut previous, refiled) = self.replace(&object.key, Some(&object));
-        changes.extend(previous.take_if(|namesake| namesake.uid != object.uid).map(missing_from_list));
+        changes.extend(previous.take_if(|namesake| namesake.uid() != object.uid()).map(missing_from_list));
         // After a restore of etcd, a version is given out a second time.
         let differs = |previous: &Arc<RawObject>| {
             refiled
@@ -260,19 +266,19 @@ impl Store {
 
     pub(crate) fn list_ended(&mut self, version: Version) -> Vec<Change> {
         let current = self.lists_begun;
-        let unlisted = self.watched.values().filter(|entry| entry.list < current);
+        let unlisted = self.watched.entries().filter(|entry| entry.list < current);
         let mut missing: BTreeMap<_, _> =
-            unlisted.map(|entry| (entry.value.key.clone(), entry.value.clone())).collect();
+            unlisted.map(|entry| (entry.object.key.clone(), entry.object.clone())).collect();
         for key in missing.keys() {
             self.replace(key, None);
         }
         self.ahead.retain(|key, ahead| {
             let stale = ahead.list < current;
-            let listed = self.watched.get(key).map(|entry| &entry.value);
+            let listed = self.watched.get(key).map(|entry| &entry.object);
             match &ahead.value {
                 Ahead::Unknown => !stale,
                 Ahead::Written(object, _) | Ahead::Gone(object) if !stale && object.version > version => true,
-                Ahead::Gone(last) if listed.is_some_and(|listed| listed.uid == last.uid) => true,
+                Ahead::Gone(last) if listed.is_some_and(|listed| listed.uid() == last.uid()) => true,
                 Ahead::Written(object, _) if !stale && !object.version.is_ordered() => true,
                 Ahead::Written(object, _) | Ahead::Gone(object) => {
                     if listed.is_none() {
@@ -288,7 +294,7 @@ impl Store {
     }
 
     fn watched(&self, key: &ObjectKey) -> Option<&Arc<RawObject>> {
-        self.watched.get(key).map(|entry| &entry.value)
+        self.watched.get(key).map(|entry| &entry.object)
     }
 
     fn end_doubt(&mut self, key: &ObjectKey) {
@@ -316,10 +322,9 @@ impl Store {
         object: Option<&Arc<RawObject>>,
     ) -> (Option<Arc<RawObject>>, bool) {
         let previous = match object.cloned() {
-            Some(value) => self.watched.insert(key.clone(), Dated { value, list: self.lists_begun }),
-            None => self.watched.remove(key),
+            Some(object) => self.watched.put(object, self.lists_begun),
+            None => self.watched.take(key),
         };
-        let previous = previous.map(|entry| entry.value);
         if let Some(checksum) = &mut self.checksum {
             previous.iter().chain(object).for_each(|state| checksum.toggle(state));
         }
@@ -328,7 +333,7 @@ impl Store {
     }
 }
 
-fn pending(ahead: &BTreeMap<ObjectKey, Dated<Ahead>>) -> impl Iterator<Item = Pending<'_>> {
+fn pending(ahead: &BTreeMap<ObjectKey, Dated>) -> impl Iterator<Item = Pending<'_>> {
     ahead.iter().filter_map(|(key, ahead)| ahead.value.pending(key))
 }
 
