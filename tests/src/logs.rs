@@ -21,18 +21,14 @@ pub struct Logs(Arc<Mutex<Vec<String>>>);
 impl Logs {
     /// Starts to collect this thread's lines.
     pub fn capture() -> Self {
-        // One global subscriber: with one per thread, tracing may cache "nobody listens" for a line that another test needs.
-        static SUBSCRIBE: Once = Once::new();
-        SUBSCRIBE.call_once(|| {
-            tracing_subscriber::fmt()
-                .with_env_filter(EnvFilter::new("warn,reconciler_core=debug"))
-                .with_ansi(false)
-                .without_time()
-                .with_writer(|| ToCurrentTest)
-                .init();
-        });
+        subscribe_once("warn,reconciler_core=debug");
         CURRENT.set(Self::default());
         CURRENT.with_borrow(Self::clone)
+    }
+
+    /// For a benchmark, before its first `World`: the library too is heard only from `WARN` up.
+    pub fn quieten() {
+        subscribe_once("warn");
     }
 
     /// All lines, oldest first. Each begins with its level.
@@ -52,6 +48,19 @@ impl Logs {
             .filter(|line| line.starts_with("WARN") || line.starts_with("ERROR"))
             .collect()
     }
+}
+
+/// One global subscriber: with one per thread, tracing may cache "nobody listens" for a line that another test needs.
+fn subscribe_once(filter: &str) {
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| {
+        tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::new(filter))
+            .with_ansi(false)
+            .without_time()
+            .with_writer(|| ToCurrentTest)
+            .init();
+    });
 }
 
 struct ToCurrentTest;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use reconciler_tests::{Namespaced, PrivatePlane, World};
+use reconciler_tests::{Logs, Namespaced, PrivatePlane, World};
 
 const PARTS: [&str; 4] = ["reads", "memory", "handover", "restart"];
 
@@ -33,6 +33,7 @@ fn main() -> Result<()> {
     if let Some(unknown) = asked.iter().find(|it| !PARTS.contains(it)) {
         bail!("unknown argument {unknown:?}; there are {PARTS:?}");
     }
+    Logs::quieten();
     let is_asked = |part| asked.is_empty() || asked.contains(&part);
     runtime.block_on(async {
         if is_asked("reads") {
