@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 const METADATA: &str = "{\"metadata\":";
 const STATUS: &str = ",\"status\":";
+const TYPE_NAMES: [&str; 2] = ["\"apiVersion\"", "\"kind\""];
 
 /// The JSON of an object without `managedFields`. It is read only from JSON that is in memory.
 ///
@@ -18,9 +19,11 @@ const STATUS: &str = ",\"status\":";
 pub(crate) struct Compact {
     /// `{"metadata":{..}`, and `,"status":..` if there is one.
     head: Box<str>,
-    /// `,"spec":..` and all other members.
+    /// `,"apiVersion":..,"kind":..`, and then `,"spec":..` and all other members.
     tail: Box<str>,
-    metadata_end: usize,
+    metadata_end: u32,
+    /// In `tail`.
+    body_start: u32,
     /// In `head`. Empty if there is no such member.
     finalizers: Range<u32>,
 }
@@ -49,16 +52,16 @@ impl Compact {
 
     /// The whole, with `status` in the place of its own.
     pub(super) fn with_status(&self, status: &str) -> String {
-        [&self.head[..self.metadata_end], STATUS, status, &self.tail, "}"].concat()
+        [&self.head[..self.metadata_end as usize], STATUS, status, &self.tail, "}"].concat()
     }
 
     pub(super) fn metadata(&self) -> &str {
-        &self.head[METADATA.len()..self.metadata_end]
+        &self.head[METADATA.len()..self.metadata_end as usize]
     }
 
-    /// All that is neither metadata nor status.
-    pub(super) fn rest(&self) -> &str {
-        &self.tail
+    /// All that is neither metadata, status nor the name of its type, which the items of a list may lack.
+    pub(super) fn body(&self) -> &str {
+        &self.tail[self.body_start as usize..]
     }
 
     pub(super) fn finalizers(&self) -> Option<&str> {
@@ -68,7 +71,7 @@ impl Compact {
     }
 
     pub(super) fn status(&self) -> Option<&str> {
-        self.head[self.metadata_end..].strip_prefix(STATUS)
+        self.head[self.metadata_end as usize..].strip_prefix(STATUS)
     }
 
     fn join(Members { metadata, status, others }: &Members<'_>) -> Self {
@@ -86,13 +89,19 @@ impl Compact {
             }
         }
         head.push('}');
-        let metadata_end = head.len();
+        let metadata_end = head.len() as u32;
         head.extend(status.iter().flat_map(|json| [STATUS, json]));
 
         let mut tail = String::with_capacity(size(others));
-        tail.extend(others.iter().flat_map(|(name, value)| [",", name, ":", value]));
+        let spelled = |of_type| {
+            let members = others.iter().filter(move |(name, _)| TYPE_NAMES.contains(name) == of_type);
+            members.flat_map(|(name, value)| [",", name, ":", value])
+        };
+        tail.extend(spelled(true));
+        let body_start = tail.len() as u32;
+        tail.extend(spelled(false));
         debug_assert_eq!((head.len(), tail.len()), (head.capacity(), tail.capacity()));
-        Self { head: head.into(), tail: tail.into(), metadata_end, finalizers }
+        Self { head: head.into(), tail: tail.into(), metadata_end, body_start, finalizers }
     }
 }
 
@@ -184,6 +193,18 @@ mod tests {
         assert_eq!(object.whole(), r#"{"metadata":{"b":"{","c":3},"a":1}"#);
         assert_eq!(object.metadata(), r#"{"b":"{","c":3}"#);
         assert_eq!(compact(r#"{"metadata":null,"code":410}"#).whole(), r#"{"metadata":{},"code":410}"#);
+    }
+
+    #[test]
+    fn the_body_is_the_same_with_and_without_the_name_of_the_type() {
+        let object =
+            compact(r#"{"apiVersion":"v1","a":{"kind":1},"kind":"A","metadata":{},"b":2,"status":3}"#);
+        assert_eq!(object.body(), r#","a":{"kind":1},"b":2"#);
+        assert_eq!(object.body(), compact(r#"{"metadata":{},"a":{"kind":1},"b":2}"#).body());
+        assert_eq!(
+            object.whole(),
+            r#"{"metadata":{},"status":3,"apiVersion":"v1","kind":"A","a":{"kind":1},"b":2}"#
+        );
     }
 
     #[test]

@@ -231,16 +231,7 @@ impl RawObject {
         if self.generation.is_some() {
             return self.generation != other.generation;
         }
-        // The items of a list may lack the names of their type.
-        let content = |object: &Self| {
-            let mut content = object.to_value();
-            if let Some(members) = content.as_object_mut() {
-                members
-                    .retain(|name, _| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()));
-            }
-            content
-        };
-        self.json.rest() != other.json.rest() && content(self) != content(other)
+        self.body_text() != other.body_text()
     }
 
     /// Whether the labels, annotations, finalizers or owners differ.
@@ -250,7 +241,7 @@ impl RawObject {
 
     /// The text of all that its authors set: no status, and no metadata of the server's.
     pub(crate) fn authored(&self) -> impl Hash {
-        (self.authored_metadata(), self.json.rest())
+        (self.authored_metadata(), self.body_text())
     }
 
     fn authored_metadata(&self) -> [Option<&str>; 4] {
@@ -273,6 +264,11 @@ impl RawObject {
 
     pub(crate) fn metadata_text(&self) -> &str {
         self.json.metadata()
+    }
+
+    /// All that is neither a type's name, metadata nor status. A server spells the same body the same.
+    pub(crate) fn body_text(&self) -> &str {
+        self.json.body()
     }
 
     pub(crate) fn status_text(&self) -> &str {

@@ -71,7 +71,7 @@ impl Child<'_> {
             if is_repair {
                 self.count_repair(dispute.as_ref(), "someone who deletes it");
             }
-            self.remember(wish, &manifest, &stored, &stored.to_value(), false);
+            self.remember(wish, &manifest, &stored, false);
             return Ok(stored);
         };
         let is_familiar = self.family.controls(&current) || self.is_familiar(&current);
@@ -90,12 +90,10 @@ impl Child<'_> {
         let ours = current.managers().iter().find(|manager| manager.applies && manager.name == applier);
         let our_fields = ours.and_then(|ours| ours.contested_fields.as_deref());
         let is_repair = receipt.is_some_and(|it| it.is_for(&manifest));
-        if !owes_takeover && (is_repair || receipt.is_none()) {
-            let tree = current.to_value();
-            if is_applied(&manifest, &tree, receipt, our_fields) {
-                self.remember(wish, &manifest, &current, &tree, is_refused);
-                return Ok(current);
-            }
+        let may_be_applied = !owes_takeover && (is_repair || receipt.is_none());
+        if may_be_applied && is_applied(&manifest, &current, receipt, our_fields) {
+            self.remember(wish, &manifest, &current, is_refused);
+            return Ok(current);
         }
 
         // An owner that has nothing new to say does not overrule another, or the two would never rest.
@@ -104,7 +102,7 @@ impl Child<'_> {
         let taken_over = Box::pin(self.take_over(&reply, &others.departed)).await?;
         let is_refused = taken_over.is_none();
         let stored = taken_over.unwrap_or(reply.object);
-        self.remember(wish, &manifest, &stored, &stored.to_value(), is_refused);
+        self.remember(wish, &manifest, &stored, is_refused);
         Ok(stored)
     }
 
@@ -214,13 +212,12 @@ impl Child<'_> {
         self.family.writes.lock().receipts.get(&self.slot()).copied()
     }
 
-    /// `tree` is that of `stored`.
-    fn remember(&self, wish: Wish, manifest: &Value, stored: &RawObject, tree: &Value, is_refused: bool) {
-        let mut receipt = Receipt::new(manifest, tree, is_refused);
+    fn remember(&self, wish: Wish, manifest: &Value, stored: &RawObject, is_refused: bool) {
+        let mut receipt = Receipt::new(manifest, stored, is_refused);
         // What any other child needs also depends on the state of its owners.
         let is_ours_alone =
             self.declared.tie == Tie::Controlled && self.family.controls(stored) && stored.holds().is_empty();
-        if is_ours_alone && has_metadata(manifest, tree) {
+        if is_ours_alone && has_metadata(manifest, stored) {
             receipt.settle(wish, stored);
         }
         self.family.writes.lock().receipts.insert(self.slot(), receipt);

@@ -50,8 +50,13 @@ impl Sighting {
 }
 
 impl Receipt {
-    pub(super) fn new(manifest: &Value, child: &Value, is_takeover_refused: bool) -> Self {
-        Self { manifest: hash(manifest), result: hash_body(child), settled: None, is_takeover_refused }
+    pub(super) fn new(manifest: &Value, child: &RawObject, is_takeover_refused: bool) -> Self {
+        Self {
+            manifest: hash(manifest),
+            result: hash(&child.body_text()),
+            settled: None,
+            is_takeover_refused,
+        }
     }
 
     /// Notes that `child` needs no write for `wish`, as long as both stay as they are.
@@ -71,13 +76,13 @@ impl Receipt {
 /// `our_fields` are known only if someone else owns a part of the child's content.
 pub(super) fn is_applied(
     manifest: &Value,
-    child: &Value,
+    child: &RawObject,
     receipt: Option<Receipt>,
     our_fields: Option<&str>,
 ) -> bool {
     let has_values = || {
         let Ok(fields) = our_fields.map(serde_json::from_str::<Value>).transpose() else { return false };
-        let [manifest, mut child] = respelled(manifest, child);
+        let [manifest, mut child] = respelled(manifest, child.to_value());
         fields.iter().for_each(|fields| drop_others_items(&mut child, fields));
         body(&manifest).all(|(name, ours)| {
             contains(&child[name], ours)
@@ -87,23 +92,22 @@ pub(super) fn is_applied(
     has_metadata(manifest, child)
         && match receipt {
             Some(receipt) if !receipt.is_for(manifest) => false,
-            Some(receipt) => receipt.result == hash_body(child) || our_fields.is_some() && has_values(),
+            Some(receipt) => {
+                receipt.result == hash(&child.body_text()) || our_fields.is_some() && has_values()
+            }
             None => has_values(),
         }
 }
 
 /// Others add entries to each of these fields, and that is no drift.
-pub(super) fn has_metadata(manifest: &Value, child: &Value) -> bool {
-    AUTHORED.iter().all(|field| match (&child["metadata"][field], &manifest["metadata"][field]) {
+pub(super) fn has_metadata(manifest: &Value, child: &RawObject) -> bool {
+    let metadata = child.metadata();
+    AUTHORED.iter().all(|field| match (&metadata[field], &manifest["metadata"][field]) {
         (Value::Array(all), Value::Array(ours)) => {
             ours.iter().all(|ours| all.iter().any(|one| contains(one, ours)))
         }
         (all, ours) => ours.is_null() || contains(all, ours),
     })
-}
-
-fn hash_body(child: &Value) -> u64 {
-    hash(&Vec::from_iter(body(child)))
 }
 
 fn hash(value: &impl Hash) -> u64 {
@@ -122,20 +126,25 @@ mod tests {
         json!({"metadata": {"name": "a"}, "spec": spec})
     }
 
+    fn stored(mut child: Value) -> RawObject {
+        child["metadata"]["resourceVersion"] = "1".into();
+        RawObject::parse(child.to_string()).unwrap()
+    }
+
     #[test]
     fn defaults_are_no_change() {
-        let child = with(&json!({"a": 1, "b": 2, "defaulted": 3}));
+        let child = stored(with(&json!({"a": 1, "b": 2, "defaulted": 3})));
         assert!(is_applied(&with(&json!({"a": 1, "b": 2})), &child, None, None));
         assert!(!is_applied(&with(&json!({"a": 1, "b": 9})), &child, None, None));
     }
 
     #[test]
     fn a_receipt_sees_through_rewritten_values_and_notices_further_entries() {
-        let (manifest, child) = (with(&json!({"cpu": "0.5"})), with(&json!({"cpu": "500m"})));
+        let (manifest, child) = (with(&json!({"cpu": "0.5"})), stored(with(&json!({"cpu": "500m"}))));
         let receipt = Some(Receipt::new(&manifest, &child, false));
         assert!(!is_applied(&manifest, &child, None, None));
         assert!(is_applied(&manifest, &child, receipt, None));
-        assert!(!is_applied(&manifest, &with(&json!({"cpu": "500m", "more": 1})), receipt, None));
+        assert!(!is_applied(&manifest, &stored(with(&json!({"cpu": "500m", "more": 1}))), receipt, None));
     }
 
     #[test]
@@ -145,7 +154,7 @@ mod tests {
             json_patch::merge(&mut child, &change);
             RawObject::parse(child.to_string()).unwrap()
         };
-        let (wish, mut receipt) = (Wish::new(b"1"), Receipt::new(&Value::Null, &Value::Null, false));
+        let (wish, mut receipt) = (Wish::new(b"1"), Receipt::new(&Value::Null, &stored(json!({})), false));
         assert!(!receipt.is_settled(wish, &stored(json!({}))));
         receipt.settle(wish, &stored(json!({})));
         assert!(
@@ -160,11 +169,11 @@ mod tests {
     #[test]
     fn a_further_entry_is_drift_only_where_it_cost_us_the_map() {
         let pod = |selector: Value| with(&json!({"pods": [{"name": "a", "selector": selector}]}));
-        let (manifest, child) = (pod(json!({"x": 1})), pod(json!({"x": 1, "y": 2})));
+        let (manifest, child) = (pod(json!({"x": 1})), stored(pod(json!({"x": 1, "y": 2}))));
         let owning = |ours: Value| json!({"f:spec": {"f:pods": {r#"k:{"name":"a"}"#: ours}}}).to_string();
         let (granular, lost) = (json!({"f:name": {}, "f:selector": {"f:x": {}}}), json!({"f:name": {}}));
         assert!(is_applied(&manifest, &child, None, Some(&owning(granular))));
         assert!(!is_applied(&manifest, &child, None, Some(&owning(lost.clone()))));
-        assert!(is_applied(&manifest, &manifest, None, Some(&owning(lost))));
+        assert!(is_applied(&manifest, &stored(manifest.clone()), None, Some(&owning(lost))));
     }
 }

@@ -10,8 +10,8 @@ const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// Both objects, with equal amounts spelled alike. A custom resource is stored as it is sent, and stays so.
-pub(super) fn respelled(manifest: &Value, child: &Value) -> [Value; 2] {
-    let mut objects = [manifest.clone(), child.clone()];
+pub(super) fn respelled(manifest: &Value, child: Value) -> [Value; 2] {
+    let mut objects = [manifest.clone(), child];
     // A child that came in a list may have no `apiVersion`.
     if manifest["apiVersion"].as_str().is_some_and(|version| !version.contains('.')) {
         objects.iter_mut().for_each(|object| respell(object, false));
@@ -76,7 +76,7 @@ mod tests {
             json!({"apiVersion": "v1", "data": {"limits": "0.5", "version": "1.0"}}),
             json!({"apiVersion": "example.com/v1", "spec": {"limits": {"cpu": "0.5"}}}),
         ] {
-            assert_eq!(respelled(&object, &object), [object.clone(), object]);
+            assert_eq!(respelled(&object, object.clone()), [object.clone(), object]);
         }
     }
 }

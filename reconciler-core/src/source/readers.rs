@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::ObjectKey;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Query {
     Named(ObjectKey),
     Search(Arc<Search>),
@@ -36,8 +36,11 @@ struct Reads {
 impl Readers {
     /// Must come before the read itself, so that no change falls between the two.
     pub(super) fn track(&mut self, reader: &ObjectKey, query: Query) {
-        self.index(reader, &query);
-        self.reads.entry(reader.clone()).or_default().this_pass.push(query);
+        let reads = self.reads.entry(reader.clone()).or_default();
+        // Most passes read what the last one did, in the same order.
+        let unindexed = (reads.earlier.get(reads.this_pass.len()) != Some(&query)).then(|| query.clone());
+        reads.this_pass.push(query);
+        unindexed.iter().for_each(|query| self.index(reader, query));
     }
 
     pub(super) fn contains(&self, reader: &ObjectKey) -> bool {
