@@ -1,7 +1,7 @@
 //! Hooks that record their calls and follow a script.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -20,6 +20,10 @@ use crate::{Gate, Namespaced, World, eventually, eventually_ok};
 
 /// Objects whose name begins so are [`Script::settle`]'s own.
 const SENTINEL: &str = "sentinel-";
+
+/// A new object goes ahead of all that waits in the queue. So a sentinel runs twice, and frees the worker for this long
+/// in between.
+const GIVE_WAY: Duration = Duration::from_millis(20);
 
 /// What a hook returns.
 pub type HookResult = Result<Outcome, Failure>;
@@ -57,13 +61,13 @@ struct State<K: Object> {
     steps: [Option<Step<K>>; 2],
     gates: Vec<(Hook, String, Gate)>,
     calls: Vec<Call<K>>,
-    sentinels_seen: BTreeSet<String>,
+    sentinel_calls: BTreeMap<String, usize>,
 }
 
 impl<K: Object> Default for Script<K> {
     fn default() -> Self {
-        let (steps, gates, calls, sentinels_seen) = Default::default();
-        Self(Arc::new(Mutex::new(State { steps, gates, calls, sentinels_seen })))
+        let (steps, gates, calls, sentinel_calls) = Default::default();
+        Self(Arc::new(Mutex::new(State { steps, gates, calls, sentinel_calls })))
     }
 }
 
@@ -144,7 +148,8 @@ impl<K: Object> Script<K> {
             let before = activity();
             let name = format!("{SENTINEL}{:x}", fastrand::u64(..));
             world.create(&named::<K>(&name)).await;
-            eventually("the sentinel's pass", async || self.state().sentinels_seen.contains(&name)).await;
+            let is_through = async || self.state().sentinel_calls.get(&name).is_some_and(|calls| *calls > 1);
+            eventually("the sentinel's passes", is_through).await;
             quiet_rounds = if activity() == before { quiet_rounds + 1 } else { 0 };
             quiet_rounds == 2
         })
@@ -163,8 +168,8 @@ impl<K: Object> Script<K> {
     async fn call(&self, hook: Hook, object: &mut K, ctx: &Context<K>) -> HookResult {
         let name = object.name_any();
         if name.starts_with(SENTINEL) {
-            self.state().sentinels_seen.insert(name);
-            return Ok(Outcome::Done);
+            let calls = *self.state().sentinel_calls.entry(name).and_modify(|it| *it += 1).or_insert(1);
+            return Ok(if calls == 1 { Outcome::Requeue(GIVE_WAY) } else { Outcome::Done });
         }
         let earlier = self.count(hook, &name);
         self.state().calls.push(Call { hook, object: object.clone(), at: Instant::now() });

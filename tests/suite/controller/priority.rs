@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use reconciler_core::{prelude::*, testing::Verb};
 use reconciler_tests::{
     World, eventually, scenario,
-    scripted::{Hook, Script, Widget, controller, named, run, start},
+    scripted::{Hook, Script, Widget, controller, is_sentinel, named, run, start},
 };
 
 use super::{existing, passes, ready, resize, sent, watch_on, widgets};
@@ -48,6 +48,19 @@ async fn a_change_runs_before_the_rest_of_the_first_list(world: World) {
     change(&world, "d").await;
     first.open();
     assert_eq!(order(&script, 4).await, ["a", "d", "b", "c"]);
+}
+
+scenario!(real: settle_waits_for_the_first_list_although_its_own_objects_go_first);
+async fn settle_waits_for_the_first_list_although_its_own_objects_go_first(world: World) {
+    settled(&world).await;
+    // As on a busy machine: the next sentinel is there before the pass of the last has ended.
+    let lag = async |_| tokio::time::sleep(Duration::from_millis(300)).await;
+    world.faults.on(widgets(Verb::List)).before(lag);
+    world.faults.on(widgets(Verb::Patch).subresource("status").matching(is_sentinel)).before(lag);
+    let script = Widget::script();
+    let _running = run(controller::<Widget>(&world, script.clone()));
+    script.settle(&world).await;
+    assert_eq!(script.all_calls().len(), NAMES.len());
 }
 
 #[derive(GenReconciler)]
