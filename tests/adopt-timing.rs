@@ -1,5 +1,6 @@
 
 // tests/adopt appends these to the README's code.
+#[cfg(test)]
 const LIVES: u32 = 200;
 
 #[test]
