@@ -81,7 +81,7 @@ impl Ledger {
             _ => Cow::Owned(current.status()),
         };
         let mut status = change.onto(&theirs, winner);
-        self.withheld.iter().for_each(|path| culprits::put_back(&mut status, &theirs, path));
+        self.withheld.iter().for_each(|path| culprits::put_back(status.to_mut(), &theirs, path));
         Draft { patch: diff(&theirs, &status), is_merged: *theirs != change.stored }
     }
 
@@ -95,7 +95,7 @@ impl Ledger {
         self.typed_baseline = wanted;
         self.baseline = match merged {
             // What others wrote stays their change, should the hook touch it later in this pass.
-            Some((change, winner)) => Baseline::Assumed(change.onto(&change.stored, winner)),
+            Some((change, winner)) => Baseline::Assumed(change.onto(&change.stored, winner).into_owned()),
             None => Baseline::In(current.clone()),
         };
     }

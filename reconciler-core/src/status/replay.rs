@@ -1,6 +1,9 @@
 //! Carries a hook's changes of status over to whatever the server has now.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde_json::{Map, Value};
 
@@ -31,7 +34,16 @@ impl StatusChange {
     }
 
     /// `theirs` with our changes.
-    pub(crate) fn onto(&self, theirs: &Value, winner: Winner) -> Value {
+    pub(crate) fn onto(&self, theirs: &Value, winner: Winner) -> Cow<'_, Value> {
+        // The usual case: nobody else has written, and the Rust type has all that is stored.
+        let is_unopposed = *theirs == self.stored && self.stored == self.before;
+        if is_unopposed && self.after.is_object() && !has_null(&self.after) {
+            return Cow::Borrowed(&self.after);
+        }
+        Cow::Owned(self.replay_onto(theirs, winner))
+    }
+
+    fn replay_onto(&self, theirs: &Value, winner: Winner) -> Value {
         let sides = Sides { stored: &self.stored, before: &self.before, after: &self.after, theirs };
         let mut fields = sides.replay_fields(|name, field| match name {
             "conditions" => field.replay_conditions(winner).unwrap_or_else(|| field.replay(winner)),
@@ -41,6 +53,14 @@ impl StatusChange {
             fields = Value::Null;
         }
         fields
+    }
+}
+
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().any(has_null),
+        Value::Array(items) => items.iter().any(has_null),
+        other => other.is_null(),
     }
 }
 
@@ -146,7 +166,7 @@ mod tests {
             after: json!({"conditions": [{"type": "Ready", "status": "True"}]}),
         };
         let expected = json!({"extra": 1, "conditions": [{"type": "Ready", "status": "True", "probed": 1}]});
-        assert_eq!(change.onto(&stored, Winner::Theirs), expected);
+        assert_eq!(*change.onto(&stored, Winner::Theirs), expected);
     }
 
     #[test]
@@ -157,7 +177,7 @@ mod tests {
             before: json!({"size": "1Gi"}),
             after: json!({"size": "2Gi"}),
         };
-        assert_eq!(change.onto(&stored, Winner::Theirs), json!({"size": "2Gi"}));
+        assert_eq!(*change.onto(&stored, Winner::Theirs), json!({"size": "2Gi"}));
     }
 
     #[test]
@@ -165,15 +185,15 @@ mod tests {
         let ready =
             |status, reason| json!({"conditions": [{"type": "Ready", "status": status, "reason": reason}]});
         let change = change(&ready("True", "Old"), ready("False", "Old"));
-        assert_eq!(change.onto(&ready("True", "Theirs"), Winner::Theirs), ready("True", "Theirs"));
-        assert_eq!(change.onto(&ready("True", "Theirs"), Winner::Ours), ready("False", "Old"));
+        assert_eq!(*change.onto(&ready("True", "Theirs"), Winner::Theirs), ready("True", "Theirs"));
+        assert_eq!(*change.onto(&ready("True", "Theirs"), Winner::Ours), ready("False", "Old"));
     }
 
     #[test]
     fn clearing_the_status_keeps_what_is_not_ours() {
         let change = change(&json!({"id": 1}), Value::Null);
-        assert_eq!(change.onto(&json!({"id": 1}), Winner::Theirs), Value::Null);
-        assert_eq!(change.onto(&json!({"id": 1, "extra": 2}), Winner::Theirs), json!({"extra": 2}));
+        assert_eq!(*change.onto(&json!({"id": 1}), Winner::Theirs), Value::Null);
+        assert_eq!(*change.onto(&json!({"id": 1, "extra": 2}), Winner::Theirs), json!({"extra": 2}));
     }
 
     #[test]
@@ -204,7 +224,20 @@ mod tests {
         #[test]
         fn without_another_writer_the_result_is_ours(before in any_value(), after in any_value()) {
             let (before, after) = (json!({"field": before}), json!({"field": after}));
-            prop_assert_eq!(change(&before, after.clone()).onto(&before, Winner::Theirs), after);
+            prop_assert_eq!(change(&before, after.clone()).replay_onto(&before, Winner::Theirs), after);
+        }
+
+        #[test]
+        fn the_usual_case_gives_what_a_replay_would(
+            before in prop_oneof![any_value(), any_entries().prop_map(|it| status(&it)), Just(Value::Null)],
+            mut after in prop_oneof![any_value(), any_entries().prop_map(|it| status(&it))],
+            has_unset_reason: bool,
+        ) {
+            if let Some(condition) = after.pointer_mut("/conditions/0").filter(|_| has_unset_reason) {
+                condition["reason"] = Value::Null;
+            }
+            let change = change(&before, after);
+            prop_assert_eq!(&*change.onto(&before, Winner::Theirs), &change.replay_onto(&before, Winner::Theirs));
         }
 
         #[test]
@@ -217,7 +250,7 @@ mod tests {
                 Some((name.clone(), *kept?))
             }).collect();
             let winner = if we_win { Winner::Ours } else { Winner::Theirs };
-            let mut replayed = change(&status(&base), status(&ours)).onto(&status(&theirs), winner);
+            let mut replayed = change(&status(&base), status(&ours)).onto(&status(&theirs), winner).into_owned();
             replayed["conditions"].as_array_mut().unwrap().sort_by_key(|c| c["type"].to_string());
             prop_assert_eq!(replayed, status(&expected));
         }
