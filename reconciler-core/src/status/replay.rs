@@ -37,6 +37,7 @@ impl StatusChange {
     pub(crate) fn onto(&self, theirs: &Value, winner: Winner) -> Cow<'_, Value> {
         // The usual case: nobody else has written, and the Rust type has all that is stored.
         let is_unopposed = *theirs == self.stored && self.stored == self.before;
+        // A replay drops the `null` members of a changed condition, so those must go through it.
         if is_unopposed && self.after.is_object() && !has_null(&self.after) {
             return Cow::Borrowed(&self.after);
         }
