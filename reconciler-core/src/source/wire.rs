@@ -17,7 +17,7 @@ use super::{
     store::{Change, Checksum, Milestone},
 };
 use crate::{
-    api::{Endpoint, RawObject, Scanned, Version, open, within},
+    api::{self, Endpoint, RawObject, Scanned, Version, open, within},
     outcome::describe,
 };
 
@@ -213,7 +213,7 @@ impl Cache {
                 return Ok(if is_over { Ending::Over } else { Ending::Cut });
             }
             silence.as_mut().reset(Instant::now() + LONGEST_SILENCE);
-            match serde_json::from_slice(&line) {
+            match api::scan(&line) {
                 Ok(event) => self.take(event, version)?,
                 // The connection ended in mid-line.
                 Err(error) if error.is_eof() => {}
