@@ -1,20 +1,25 @@
 //! Which key runs when, and why: a pure machine from events and the time to actions.
 //!
-//! All that is known of a key is its [`Record`]. A key at rest has none.
+//! The [`Queue`] has the keys that are ready, with the causes that are due. All else that is known of a key is its
+//! [`Record`]. It has one only while there is something to keep.
 
 mod echoes;
 mod queue;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
 pub(super) use self::echoes::Wake;
 use self::{
     echoes::{Echoes, Unjudged},
-    queue::{Lane, Place, Queue},
+    queue::{Lane, Queue, Ready},
 };
 use super::leadership::bucket_of;
 use crate::{
@@ -67,6 +72,7 @@ pub(super) struct Machine {
     dice: Dice,
     records: BTreeMap<ObjectKey, Record>,
     queue: Queue,
+    timers: BTreeSet<(Instant, ObjectKey)>,
     running: usize,
     /// How far each watch of the reconciled kind has told.
     told: BTreeMap<Reach, Option<Version>>,
@@ -77,19 +83,16 @@ pub(super) struct Machine {
 #[derive(Default)]
 struct Record {
     turn: Turn,
-    /// Why its next pass runs.
-    causes: Causes,
-    /// Boxed, as most keys in a sweep have none.
     history: Option<Box<History>>,
 }
 
 #[derive(Default)]
 enum Turn {
+    /// At rest, or only in the queue.
     #[default]
     Idle,
-    Sleeping(Instant),
-    /// With the timer that it had, which takes it out of a long sweep.
-    Ready(Place, Option<Instant>),
+    /// It must run by then, for these causes. It may be in the queue too, where a sweep can keep it longer.
+    Timed(Instant, Causes),
     Running(Box<Meanwhile>),
 }
 
@@ -117,11 +120,13 @@ struct History {
 
 impl Machine {
     pub(super) fn new(workers: usize, backoff: Backoff, dice: Dice) -> Self {
-        let (records, queue, running, told, warnings, counts) = Default::default();
-        Self { workers, backoff, dice, records, queue, running, told, warnings, counts }
+        let (records, queue, timers, running, told, warnings, counts) = Default::default();
+        Self { workers, backoff, dice, records, queue, timers, running, told, warnings, counts }
     }
 
     pub(super) fn handle(&mut self, event: Event, now: Instant) {
+        // First, so that keys join the queue in the order in which they became due.
+        self.fire_timers(now);
         match event {
             Event::Wanted(key, causes) => self.update(key, |machine, key, record| {
                 machine.want(key, record, causes, now);
@@ -160,33 +165,24 @@ impl Machine {
         if let Some((key, debt)) = self.warnings.pop() {
             return Some(Action::Warn(key, debt));
         }
-        while let Some((due, key)) = self.queue.pop_timer(now) {
-            self.update(key, |machine, key, record| {
-                machine.enqueue(key, record, Lane::of(record.causes).min(Lane::Due), due);
-            });
-        }
+        self.fire_timers(now);
         if self.running >= self.workers {
             return None;
         }
-        let (key, since) = self.queue.pop()?;
-        let record = self.records.get_mut(&key)?;
+        let Ready { key, mut causes, since } = self.queue.pop()?;
+        let record = self.records.entry(key.clone()).or_default();
         self.running += 1;
-        if let Turn::Ready(_, Some(due)) = mem::replace(&mut record.turn, Turn::Running(Box::default())) {
-            self.queue.clear_timer(due, &key);
+        if let Turn::Timed(due, timed) = mem::replace(&mut record.turn, Turn::Running(Box::default())) {
+            self.timers.remove(&(due, key.clone()));
+            causes.add(without_timers(timed));
         }
         let lent = record.history.as_mut().map(|it| (mem::take(&mut it.memory), mem::take(&mut it.origins)));
         let (memory, origins) = lent.unwrap_or_default();
-        Some(Action::Start {
-            key,
-            causes: mem::take(&mut record.causes),
-            origins,
-            memory,
-            waited: now.duration_since(since),
-        })
+        Some(Action::Start { key, causes, origins, memory, waited: now.duration_since(since) })
     }
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
-        self.queue.next_timer()
+        self.timers.first().map(|(due, _)| *due)
     }
 
     /// How many keys are ready to run.
@@ -203,7 +199,7 @@ impl Machine {
         self.records.iter().filter_map(|(key, record)| Some((key, &record.history.as_ref()?.memory)))
     }
 
-    /// The one way to change a record, so that none is left that says nothing.
+    /// Every change but the start of a pass goes through here, so that no record is left that says nothing.
     fn update(&mut self, key: ObjectKey, change: impl FnOnce(&mut Self, &ObjectKey, &mut Record)) {
         let mut record = self.records.remove(&key).unwrap_or_default();
         change(self, &key, &mut record);
@@ -217,7 +213,7 @@ impl Machine {
                     && history.echoes.are_spent(told)
             });
         }
-        if !matches!(record, Record { turn: Turn::Idle, history: None, .. }) {
+        if !matches!(record, Record { turn: Turn::Idle, history: None }) {
             self.records.insert(key, record);
         }
     }
@@ -237,44 +233,43 @@ impl Machine {
     fn want(&mut self, key: &ObjectKey, record: &mut Record, causes: Causes, now: Instant) {
         let hold = record.history.as_ref().and_then(|history| history.not_before).filter(|end| *end > now);
         match (&mut record.turn, hold) {
-            (Turn::Running(meanwhile), _) => return meanwhile.wanted.add(causes),
-            (_, Some(end)) => return self.want_by(key, record, causes, end),
-            (Turn::Sleeping(_), None) => record.causes = without_timers(record.causes),
-            (Turn::Idle | Turn::Ready(..), None) => {}
+            (Turn::Running(meanwhile), _) => meanwhile.wanted.add(causes),
+            (_, Some(end)) => self.want_by(key, record, causes, end),
+            (_, None) => self.enqueue(Ready { key: key.clone(), causes, since: now }, Lane::of(causes)),
         }
-        record.causes.add(causes);
-        self.enqueue(key, record, Lane::of(record.causes), now);
     }
 
     /// Has a key that is not running run by `due`. A pass that starts before then takes its place.
-    fn want_by(&mut self, key: &ObjectKey, record: &mut Record, causes: Causes, due: Instant) {
+    fn want_by(&mut self, key: &ObjectKey, record: &mut Record, mut causes: Causes, due: Instant) {
         let mut due =
             record.history.as_ref().and_then(|history| history.not_before).map_or(due, |end| end.max(due));
-        match record.turn {
-            // It is going to run anyway, but a sweep may take longer than that.
-            Turn::Ready(..) => {
-                record.causes.add(without_timers(causes));
-                return self.enqueue(key, record, Lane::Due, due);
-            }
-            Turn::Sleeping(set) => {
-                self.queue.clear_timer(set, key);
-                due = due.min(set);
-            }
-            Turn::Idle | Turn::Running(_) => {}
+        if let Turn::Timed(set, timed) = record.turn {
+            self.timers.remove(&(set, key.clone()));
+            // The pass starts at the earlier of the two, when a timer of the later is not due.
+            let at = |causes, own| if own > due.min(set) { without_timers(causes) } else { causes };
+            causes = at(causes, due);
+            causes.add(at(timed, set));
+            due = due.min(set);
         }
-        record.causes.add(causes);
-        record.turn = Turn::Sleeping(due);
-        self.queue.set_timer(due, key.clone());
+        record.turn = Turn::Timed(due, causes);
+        self.timers.insert((due, key.clone()));
     }
 
-    fn enqueue(&mut self, key: &ObjectKey, record: &mut Record, lane: Lane, due: Instant) {
-        record.turn = if let Turn::Ready(place, timer) = record.turn {
-            Turn::Ready(self.queue.promote(place, lane, due), timer)
-        } else {
-            self.counts.queued += 1;
-            let timer = if let Turn::Sleeping(due) = record.turn { Some(due) } else { None };
-            Turn::Ready(self.queue.push(key.clone(), lane, due), timer)
-        };
+    fn fire_timers(&mut self, now: Instant) {
+        while self.next_timer().is_some_and(|due| due <= now)
+            && let Some((_, key)) = self.timers.pop_first()
+        {
+            self.update(key, |machine, key, record| {
+                if let Turn::Timed(since, causes) = mem::take(&mut record.turn) {
+                    machine
+                        .enqueue(Ready { key: key.clone(), causes, since }, Lane::of(causes).min(Lane::Due));
+                }
+            });
+        }
+    }
+
+    fn enqueue(&mut self, ready: Ready, lane: Lane) {
+        self.counts.queued += u64::from(self.queue.add(ready, lane));
     }
 
     fn hand_over(&mut self, key: &ObjectKey, record: &mut Record) {

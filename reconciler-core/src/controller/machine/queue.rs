@@ -1,6 +1,6 @@
 //! The order in which keys run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use tokio::time::Instant;
 
@@ -50,37 +50,47 @@ impl Lane {
     }
 }
 
-/// Where a key waits.
-#[derive(Clone, Copy)]
-pub(super) struct Place(Lane, Rank);
+/// A key that waits for a worker.
+pub(super) struct Ready {
+    pub(super) key: ObjectKey,
+    pub(super) causes: Causes,
+    pub(super) since: Instant,
+}
 
-/// When a key became due, and a number that keeps those of one instant in order.
-type Rank = (Instant, u64);
+/// Counts the keys that have joined a lane.
+type Ticket = u64;
 
+/// Within a lane, first come is first served. A sweep puts every object here at once, so little is kept for each.
 #[derive(Default)]
 pub(super) struct Queue {
-    /// By `Lane`. With each key, since when it waits.
-    lanes: [BTreeMap<Rank, (ObjectKey, Instant)>; 3],
+    places: BTreeMap<ObjectKey, (Lane, Ticket)>,
+    /// By `Lane`.
+    lanes: [BTreeMap<Ticket, Ready>; 3],
     /// By `Lane`: how much of its patience is used up.
     passed_over: [u32; 3],
-    timers: BTreeSet<(Instant, ObjectKey)>,
-    tickets: u64,
+    last_ticket: Ticket,
 }
 
 impl Queue {
-    pub(super) fn push(&mut self, key: ObjectKey, lane: Lane, due: Instant) -> Place {
-        self.insert((key, due), lane, due)
+    /// A key that waits already gains the causes, and moves to `lane` if that is better. Tells whether it is new.
+    pub(super) fn add(&mut self, mut ready: Ready, lane: Lane) -> bool {
+        let place = self.places.get(&ready.key).copied();
+        if let Some((current, ticket)) = place
+            && let Entry::Occupied(mut waiting) = self.lanes[current as usize].entry(ticket)
+        {
+            waiting.get_mut().causes.add(ready.causes);
+            if current <= lane {
+                return false;
+            }
+            ready = waiting.remove();
+        }
+        self.last_ticket += 1;
+        self.places.insert(ready.key.clone(), (lane, self.last_ticket));
+        self.lanes[lane as usize].insert(self.last_ticket, ready);
+        place.is_none()
     }
 
-    /// Moves a key to `lane`, if that is better than its own.
-    pub(super) fn promote(&mut self, place: Place, lane: Lane, due: Instant) -> Place {
-        let Place(current, rank) = place;
-        let entry = (lane < current).then(|| self.lanes[current as usize].remove(&rank)).flatten();
-        entry.map_or(place, |entry| self.insert(entry, lane, due))
-    }
-
-    /// The next key, and since when it has waited.
-    pub(super) fn pop(&mut self) -> Option<(ObjectKey, Instant)> {
+    pub(super) fn pop(&mut self) -> Option<Ready> {
         let mut waiting = Lane::ALL.into_iter().filter(|lane| !self.lanes[*lane as usize].is_empty());
         let starved = waiting.clone().rfind(|lane| self.passed_over[*lane as usize] >= PATIENCE);
         let chosen = starved.or_else(|| waiting.next())?;
@@ -92,35 +102,13 @@ impl Queue {
                 *passed_over += chosen.weight();
             }
         }
-        self.lanes[chosen as usize].pop_first().map(|(_, entry)| entry)
+        let (_, ready) = self.lanes[chosen as usize].pop_first()?;
+        self.places.remove(&ready.key);
+        Some(ready)
     }
 
-    /// How many keys are ready.
     pub(super) fn len(&self) -> usize {
-        self.lanes.iter().map(BTreeMap::len).sum()
-    }
-
-    pub(super) fn set_timer(&mut self, due: Instant, key: ObjectKey) {
-        self.timers.insert((due, key));
-    }
-
-    pub(super) fn clear_timer(&mut self, due: Instant, key: &ObjectKey) {
-        self.timers.remove(&(due, key.clone()));
-    }
-
-    pub(super) fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
-    }
-
-    /// A timer whose time has come.
-    pub(super) fn pop_timer(&mut self, now: Instant) -> Option<(Instant, ObjectKey)> {
-        self.next_timer().filter(|due| *due <= now).and_then(|_| self.timers.pop_first())
-    }
-
-    fn insert(&mut self, entry: (ObjectKey, Instant), lane: Lane, due: Instant) -> Place {
-        self.tickets += 1;
-        self.lanes[lane as usize].insert((due, self.tickets), entry);
-        Place(lane, (due, self.tickets))
+        self.places.len()
     }
 }
 
@@ -130,36 +118,62 @@ mod tests {
 
     use super::*;
 
-    fn drain(queue: &mut Queue) -> Vec<String> {
-        std::iter::from_fn(|| queue.pop()).map(|(key, _)| key.to_string()).collect()
+    fn add(queue: &mut Queue, name: &str, cause: Cause, since: Instant) -> bool {
+        queue
+            .add(Ready { key: ObjectKey::cluster(name), causes: cause.into(), since }, Lane::of(cause.into()))
+    }
+
+    fn drain(queue: &mut Queue) -> Vec<Ready> {
+        std::iter::from_fn(|| queue.pop()).collect()
     }
 
     #[test]
-    fn changes_go_first_and_then_what_was_due_first() {
-        let (mut queue, now) = (Queue::default(), Instant::now());
-        let mut push =
-            |name, lane, delay| queue.push(ObjectKey::cluster(name), lane, now + Duration::from_secs(delay));
-        push("sweep", Lane::Sweep, 0);
-        let promoted = push("promoted", Lane::Sweep, 0);
-        push("later", Lane::Due, 2);
-        push("earlier", Lane::Due, 1);
-        let change = push("change", Lane::Change, 3);
-        queue.promote(promoted, Lane::Change, now + Duration::from_secs(4));
-        queue.promote(change, Lane::Sweep, now);
-        assert_eq!(drain(&mut queue), ["change", "promoted", "earlier", "later", "sweep"]);
+    fn a_key_waits_once_in_its_best_lane_with_all_its_causes() {
+        let start = Instant::now();
+        let mut queue = Queue::default();
+        let added = [
+            ("a", Cause::Start, true),
+            ("b", Cause::Start, true),
+            ("c", Cause::Start, true),
+            ("d", Cause::Start, true),
+            ("e", Cause::Timer, true),
+            ("f", Cause::Spec, true),
+            ("c", Cause::Spec, false),
+            ("a", Cause::Child, false),
+            ("f", Cause::Resync, false),
+            ("b", Cause::Resync, false),
+        ];
+        for (second, (name, cause, is_new)) in (0..).zip(added) {
+            assert_eq!(add(&mut queue, name, cause, start + Duration::from_secs(second)), is_new);
+        }
+        assert_eq!(queue.len(), 6);
+        let shown = |it: &Ready| format!("{} {} {}", it.key, it.causes, (it.since - start).as_secs());
+        assert_eq!(
+            Vec::from_iter(drain(&mut queue).iter().map(shown)),
+            [
+                "f spec,resync 5",
+                "c spec,start 2",
+                "e timer 4",
+                "a child,start 0",
+                "b start,resync 1",
+                "d start 3"
+            ]
+        );
     }
 
     #[test]
     fn a_full_lane_leaves_those_after_it_their_share() {
-        for (full, other, turns) in
-            [(Lane::Change, Lane::Due, 100), (Lane::Change, Lane::Sweep, 100), (Lane::Due, Lane::Sweep, 10)]
-        {
+        for (full, other, turns) in [
+            (Cause::Spec, Cause::Timer, 100),
+            (Cause::Spec, Cause::Start, 100),
+            (Cause::Timer, Cause::Start, 10),
+        ] {
             let (mut queue, now) = (Queue::default(), Instant::now());
-            queue.push(ObjectKey::cluster("other"), other, now);
+            add(&mut queue, "other", other, now);
             for n in 0..500 {
-                queue.push(ObjectKey::cluster(&n.to_string()), full, now);
+                add(&mut queue, &n.to_string(), full, now);
             }
-            assert_eq!(drain(&mut queue).iter().position(|name| name == "other"), Some(turns));
+            assert_eq!(drain(&mut queue).iter().position(|it| it.key.name() == "other"), Some(turns));
         }
     }
 }

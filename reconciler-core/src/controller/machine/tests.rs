@@ -340,3 +340,39 @@ fn a_timer_does_not_wait_for_a_resync_that_came_before_it() {
     .for_each(|step| sim.take(step));
     assert_eq!(Vec::from_iter(sim.model.running.into_keys()), [1, 4]);
 }
+
+#[test]
+fn a_timer_goes_before_a_wake_that_came_after_it_was_due() {
+    let mut sim = Sim::new();
+    [Step::Dependency(4), Step::End(4, End::Requeue(1))].into_iter().for_each(|step| sim.take(step));
+    sim.now += 2 * SECOND;
+    sim.want(0, Cause::Child);
+    let Some(Action::Start { key, waited, .. }) = sim.machine.poll(sim.now) else { panic!("no pass") };
+    assert_eq!((number(&key), waited), (4, SECOND));
+}
+
+#[test]
+fn a_key_that_only_waits_in_the_queue_has_no_record() {
+    let mut sim = Sim::new();
+    sim.take(Step::Resync);
+    assert_eq!((sim.machine.records.len(), sim.machine.depth()), (WORKERS, KEYS - WORKERS));
+}
+
+#[test]
+fn a_debounced_change_leaves_a_sweep_when_it_is_due_and_without_a_later_timer() {
+    for (waited, next) in [(0, "2 resync"), (1, "4 child,resync")] {
+        let mut sim = Sim::new();
+        [Step::Dependency(4), Step::End(4, End::Requeue(60)), Step::Resync]
+            .into_iter()
+            .for_each(|it| sim.take(it));
+        let object = RawObject::sample("child", "child", "1");
+        let change = Change { object, previous: None, deleted: false, listed: false, refiled: false };
+        let mut wake = Wake::other(&change, Cause::Child.into(), false);
+        wake.debounce = Some(SECOND);
+        sim.tell(Event::Changed(key(4), wake));
+        sim.now += waited * SECOND;
+        sim.end(0, End::Done);
+        let Some(Action::Start { key, causes, .. }) = sim.machine.poll(sim.now) else { panic!("no pass") };
+        assert_eq!(format!("{} {causes}", key.name()), next);
+    }
+}
