@@ -2,23 +2,33 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{
     election::Rules,
+    linked::Linked,
     permissions::Permissions,
     registration::{CONVERT_PATH, Registration, service_name},
 };
-use crate::{api::Kind, controller::Needs, versions::VersionSet};
+use crate::{api::Kind, controller::Needs, error::Error, versions::VersionSet};
 
 /// What the user has said about CRDs.
 #[derive(Clone, Default)]
 pub(super) struct Crds {
     pub(super) supplied: Vec<CustomResourceDefinition>,
-    pub(super) install: bool,
+    pub(super) installer: Option<Installer>,
     pub(super) wait: Option<Duration>,
+}
+
+type Installer = Linked<for<'a> fn(&'a Client, &'a Blueprint) -> BoxFuture<'a, Result<(), Error>>>;
+
+impl Crds {
+    pub(super) fn installs(&self) -> bool {
+        self.installer.is_some()
+    }
 }
 
 /// What a CRD says of the operator that converts its objects.
@@ -74,7 +84,7 @@ impl Blueprint {
         if let Some(rules) = &self.election {
             permissions.add_election(rules);
         }
-        if self.crds.install {
+        if self.crds.installs() {
             let derived = self.controllers.iter().filter(|needs| needs.crd.generate.is_some());
             let derived = derived.map(|needs| needs.primary.kind.to_string());
             let derived = derived.chain(self.versions.iter().map(|set| set.kind().to_string()));
@@ -83,10 +93,10 @@ impl Blueprint {
             }
         }
         for set in &self.versions {
-            permissions.add_versions(set, self.crds.install);
+            permissions.add_versions(set, self.crds.installs());
         }
         if let Some(webhooks) = &self.webhooks {
-            permissions.add_webhooks(webhooks, &self.versions, self.crds.install);
+            permissions.add_webhooks(webhooks, &self.versions, self.crds.installs());
         }
         permissions
     }

@@ -27,7 +27,7 @@ impl Operator {
             hooks: self.hooks(),
             crds: crds::definitions(&blueprint).map_err(|problem| self.invalid(problem))?,
             versions: blueprint.versions,
-            installs_crds: self.crds.install,
+            installs_crds: self.crds.installs(),
         })
     }
 }

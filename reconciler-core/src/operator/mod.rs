@@ -10,6 +10,7 @@ mod discovery;
 mod election;
 #[cfg(feature = "testing")]
 mod hosted;
+mod linked;
 #[cfg(any(feature = "metrics", feature = "webhooks"))]
 mod listen;
 mod manifests;
@@ -41,6 +42,7 @@ pub use self::metrics::{Metrics, Probes};
 pub use self::webhooks::Webhooks;
 use self::{
     blueprint::{Blueprint, Converter, Crds},
+    linked::Linked,
     registration::Registration,
 };
 pub use self::{
@@ -177,7 +179,7 @@ impl Operator {
     /// [`Error::CrdLosesData`], which names the fields and what to do. Fields that only a newer release knows stay
     /// in the schema.
     pub fn install_crds(mut self) -> Self {
-        self.crds.install = true;
+        self.crds.installer = Some(Linked(|client, operator| Box::pin(crds::install_all(client, operator))));
         self
     }
 

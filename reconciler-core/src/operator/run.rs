@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::webhooks::{Observer, Serving, Webhooks};
 use super::{
     Operator, blueprint::Blueprint, checks, conversions::await_conversion, crds, election::Candidate,
-    migration::Migration,
+    linked::Linked, migration::Migration,
 };
 use crate::{
     admission::Defaults,
@@ -141,7 +141,7 @@ impl Run {
         #[cfg(feature = "webhooks")]
         if let Some(webhooks) = &mut self.webhooks {
             let crds = crds::prepare(&self.client, &self.blueprint);
-            let keeping = webhooks.prepare(crds, self.blueprint.crds.install).await?;
+            let keeping = webhooks.prepare(crds, self.blueprint.crds.installs()).await?;
             self.tasks.spawn(async { match keeping.await {} });
             return Ok(());
         }
@@ -173,7 +173,7 @@ impl Run {
         }
         for set in self.blueprint.versions.iter().filter(|set| set.migrates).cloned() {
             let migration =
-                Migration { client: self.client.clone(), set, owns_crd: self.blueprint.crds.install };
+                Migration { client: self.client.clone(), set, owns_crd: self.blueprint.crds.installs() };
             let migrating = migration.run(self.leadership.clone());
             self.tasks.spawn(async { match migrating.await {} });
         }
@@ -214,13 +214,14 @@ impl Run {
             return;
         };
         let (client, leadership, dice) = (self.client.clone(), self.leadership.clone(), self.dice.clone());
+        let Linked(campaign) = rules.campaign;
         let candidate = Candidate::new(client, rules, leadership, stopping.clone(), grace, self.clock, dice);
         let watches = self.watches.clone();
         let envs = Vec::from_iter(self.controllers.iter().map(|(controller, _)| controller.env.clone()));
         task.spawn(async move {
             // A replica that cannot work must not take the objects from one that can.
             if stopping.run_until_cancelled(can_work(&envs, &watches)).await.is_some() {
-                candidate.campaign(&watches).await;
+                campaign(candidate, &watches).await;
             }
         });
     }

@@ -107,8 +107,7 @@ impl Flags {
             webhooks.address = self.webhook_bind_address.unwrap_or(webhooks.address);
             operator.webhooks = Some(self.webhook_url.iter().fold(webhooks, crate::operator::Webhooks::url));
         }
-        operator.crds.install |= self.install_crds;
-        operator
+        if self.install_crds { operator.install_crds() } else { operator }
     }
 
     /// The arguments that say the same to the program in a Pod.

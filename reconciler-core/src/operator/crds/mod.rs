@@ -15,7 +15,10 @@ use kube::{Client, ResourceExt};
 use tokio::time::timeout_at;
 
 use self::install::{install, wait_until_served};
-use super::blueprint::{Blueprint, Crds};
+use super::{
+    blueprint::{Blueprint, Crds},
+    linked::Linked,
+};
 use crate::{clock::after, error::Error};
 
 /// How long a CRD that we have installed gets to be served.
@@ -23,15 +26,11 @@ const WAIT_AFTER_INSTALL: Duration = Duration::from_secs(60);
 
 /// Installs the CRDs and waits for them, as far as the user has asked for that.
 pub(super) async fn prepare(client: &Client, operator: &Blueprint) -> Result<(), Error> {
-    let Crds { supplied, install: installs, wait } = &operator.crds;
-    if *installs {
-        let invalid = |problem| Error::InvalidSetting { owner: operator.name.clone(), problem };
-        for crd in &definitions(operator).map_err(invalid)? {
-            let set = operator.versions.iter().find(|set| set.kind().to_string() == crd.name_any());
-            install(client, crd, set.map(|set| &**set)).await?;
-        }
+    let Crds { supplied, installer, wait } = &operator.crds;
+    if let Some(Linked(install_all)) = installer {
+        install_all(client, operator).await?;
     }
-    let Some(limit) = wait.or(installs.then_some(WAIT_AFTER_INSTALL)) else {
+    let Some(limit) = wait.or(installer.map(|_| WAIT_AFTER_INSTALL)) else {
         return Ok(());
     };
     let reconciled = operator.controllers.iter().map(|needs| &needs.primary.kind.resource);
@@ -47,6 +46,15 @@ pub(super) async fn prepare(client: &Client, operator: &Blueprint) -> Result<(),
                 format!("{plural} of {api_version} is still not served after {limit:?}: apply its CRD");
             Error::KindUnavailable { controller: operator.name.clone(), problem }
         })?;
+    }
+    Ok(())
+}
+
+pub(super) async fn install_all(client: &Client, operator: &Blueprint) -> Result<(), Error> {
+    let invalid = |problem| Error::InvalidSetting { owner: operator.name.clone(), problem };
+    for crd in &definitions(operator).map_err(invalid)? {
+        let set = operator.versions.iter().find(|set| set.kind().to_string() == crd.name_any());
+        install(client, crd, set.map(|set| &**set)).await?;
     }
     Ok(())
 }
