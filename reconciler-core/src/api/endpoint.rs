@@ -26,7 +26,7 @@ pub(crate) const NO_VERSION: &str = "1";
 /// How much of a proxy's error page is quoted.
 const MAX_QUOTE_BYTES: usize = 512;
 
-type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+pub(crate) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// The objects of one kind on the server.
 #[derive(Clone)]
@@ -47,6 +47,8 @@ pub(crate) enum Part {
 
 pub(crate) struct Reply {
     pub(crate) object: Arc<RawObject>,
+    /// The same, as it was sent.
+    pub(crate) body: Bytes,
     /// The fields that the schema pruned, as the server names them.
     pub(crate) pruned: Vec<String>,
     /// Only from an endpoint that keeps managers.
@@ -84,18 +86,17 @@ impl Endpoint {
         self.reply(self.merge_request(key, part, patch)).await
     }
 
-    /// Sends the operations of a JSON patch as they are spelled.
-    pub(crate) async fn json_patch(&self, key: &ObjectKey, part: Part, body: Vec<u8>) -> kube::Result<Reply> {
+    /// The operations of a JSON patch, as they are spelled.
+    pub(crate) fn json_patch_request(&self, key: &ObjectKey, part: Part, body: Vec<u8>) -> Request {
         // kube's own would respell them, and needs a feature.
-        let request = self.merge_request(key, part, &Value::Null).map(|mut request| {
+        self.merge_request(key, part, &Value::Null).map(|mut request| {
             let media_type = header::HeaderValue::from_static("application/json-patch+json");
             request.headers_mut().insert(header::CONTENT_TYPE, media_type);
             request.map(|_| body)
-        });
-        self.reply(request).await
+        })
     }
 
-    fn merge_request(&self, key: &ObjectKey, part: Part, patch: &Value) -> Request {
+    pub(crate) fn merge_request(&self, key: &ObjectKey, part: Part, patch: &Value) -> Request {
         let requests = self.kind.requests(key.namespace());
         let params = PatchParams { field_manager: Some(self.field_manager.clone()), ..Default::default() };
         let patch = Patch::Merge(patch);
@@ -145,10 +146,11 @@ impl Endpoint {
         Ok(RawObject::parse(response.body()).ok().filter(|object| object.deleting).map(Arc::new))
     }
 
-    async fn reply(&self, request: Request) -> kube::Result<Reply> {
+    pub(crate) async fn reply(&self, request: Request) -> kube::Result<Reply> {
         let response = self.send(request).await?;
         let scanned: Scanned<'_> = scan(response.body()).map_err(kube::Error::SerdeError)?;
-        let managed_fields = scanned.managed_fields.filter(|_| self.keeps_managers).map(RawValue::to_owned);
+        let managed_fields =
+            scanned.metadata.managed_fields.filter(|_| self.keeps_managers).map(RawValue::to_owned);
         let object = RawObject::new(scanned, self.keeps_managers).map_err(kube::Error::SerdeError)?.into();
         let mut pruned = Vec::new();
         for warning in response.headers().get_all(header::WARNING) {
@@ -158,7 +160,7 @@ impl Endpoint {
                 None => tracing::debug!(?warning, "the API server sent a warning"),
             }
         }
-        Ok(Reply { object, pruned, managed_fields })
+        Ok(Reply { object, body: response.into_body(), pruned, managed_fields })
     }
 
     async fn send(&self, request: Request) -> kube::Result<Response<Bytes>> {

@@ -181,7 +181,7 @@ mod tests {
         #[test]
         fn does_what_the_merge_patch_would(old in any_value(), new in any_value()) {
             let (mut old, new) = (json!({"status": {"a/~": old}}), json!({"status": {"a/~": new}}));
-            let change = diff(&old, &new).unwrap_or(json!({}));
+            let change = diff(&old, new.clone()).unwrap_or(json!({}));
             let patch = Guard(Vec::new()).around(&change, &old).unwrap();
             json_patch::patch(&mut old, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap()).unwrap();
             prop_assert_eq!(old, new);

@@ -1,19 +1,22 @@
 //! JSON merge patches (RFC 7386). As in those, `null` and absent are the same here.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 /// The patch that turns `from` into `to`, or `None` if they are the same.
-pub(crate) fn diff(from: &Value, to: &Value) -> Option<Value> {
-    let (Value::Object(old), Value::Object(new)) = (from, to) else {
-        return (from != to).then(|| to.clone());
-    };
-    let removed = old.keys().filter(|name| !new.contains_key(*name));
-    let patch: Map<_, _> = new
-        .keys()
-        .chain(removed)
-        .filter_map(|name| Some((name.clone(), diff(&from[name], &to[name])?)))
-        .collect();
-    (!patch.is_empty()).then_some(Value::Object(patch))
+pub(crate) fn diff(from: &Value, mut to: Value) -> Option<Value> {
+    keep_changes(from, &mut to).then_some(to)
+}
+
+/// Makes a patch of `to` where it stands, and tells whether that changes anything.
+fn keep_changes(from: &Value, to: &mut Value) -> bool {
+    let (Value::Object(old), Value::Object(new)) = (from, &mut *to) else { return from != to };
+    for name in old.keys() {
+        if !new.contains_key(name) {
+            new.insert(name.clone(), Value::Null);
+        }
+    }
+    new.retain(|name, value| keep_changes(&from[name], value));
+    !new.is_empty()
 }
 
 /// Whether `whole` has everything in `part`. The server may have added defaults, also to the items of
@@ -67,7 +70,7 @@ pub(crate) mod tests {
 
         #[test]
         fn the_difference_applied_to_the_old_gives_the_new(old in any_value(), new in any_value()) {
-            let patch = diff(&old, &new);
+            let patch = diff(&old, new.clone());
             prop_assert_eq!(patch.is_none(), old == new);
             let mut patched = old;
             if let Some(patch) = patch {
@@ -79,7 +82,7 @@ pub(crate) mod tests {
 
     #[test]
     fn the_difference_leaves_out_what_stays() {
-        let patch = diff(&json!({"a": 1, "b": {"c": 1, "d": 1}}), &json!({"a": 1, "b": {"c": 2}}));
+        let patch = diff(&json!({"a": 1, "b": {"c": 1, "d": 1}}), json!({"a": 1, "b": {"c": 2}}));
         assert_eq!(patch, Some(json!({"b": {"c": 2, "d": null}})));
     }
 

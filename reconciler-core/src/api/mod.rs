@@ -15,12 +15,14 @@ pub(crate) mod names;
 mod omissions;
 mod overlay;
 mod raw;
+mod scan;
 mod tree;
 mod version;
 
 pub use client::{client, client_from};
-pub(crate) use compact::{Scanned, scan};
-pub(crate) use endpoint::{DEADLINE, Endpoint, NO_VERSION, Part, Reply, code_of, open, retry_after, within};
+pub(crate) use endpoint::{
+    DEADLINE, Endpoint, NO_VERSION, Part, Reply, Request, code_of, open, retry_after, within,
+};
 pub(crate) use events::{EventType, Recorder};
 pub use finalizer::{add_finalizer, remove_finalizer};
 pub use key::ObjectKey;
@@ -29,4 +31,5 @@ pub use kind::Object;
 pub(crate) use omissions::Omissions;
 pub(crate) use overlay::overlay;
 pub(crate) use raw::{DecodeError, HOLD_PREFIX, RawObject};
+pub(crate) use scan::{Scanned, scan};
 pub(crate) use version::Version;

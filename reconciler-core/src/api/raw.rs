@@ -1,19 +1,20 @@
 //! An object as the server sent it.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, hash::Hash, ops::Range};
+use std::{borrow::Cow, collections::BTreeMap, fmt, hash::Hash};
 
 use kube::core::{Selector, SelectorExt};
 use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
+    Deserialize, Serialize,
+    de::{DeserializeOwned, Error as _},
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, from_str};
 use smol_str::SmolStr;
 
 use super::{
     Object, ObjectKey, Omissions, Version,
-    compact::{Compact, Scanned, scan},
+    compact::Compact,
     managers::{Manager, Managers},
+    scan::{Scanned, scan},
     tree,
 };
 
@@ -26,7 +27,7 @@ pub(crate) const HOLD_PREFIX: &str = "genreconciler/held-by-";
 pub(crate) struct RawObject {
     json: Compact,
     pub(crate) key: ObjectKey,
-    uid: Excerpt,
+    uid: Uid,
     pub(crate) version: Version,
     pub(crate) generation: Option<i64>,
     pub(crate) deleting: bool,
@@ -46,48 +47,14 @@ pub(crate) struct Owner {
     controller: Option<bool>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Header<'a> {
-    #[serde(borrow)]
-    name: Text<'a>,
-    #[serde(borrow)]
-    namespace: Option<Text<'a>>,
-    #[serde(borrow, default)]
-    uid: Text<'a>,
-    resource_version: Version,
-    generation: Option<i64>,
-    deletion_timestamp: Option<IgnoredAny>,
-    owner_references: Option<Vec<Owner>>,
-}
-
 /// A string that is copied only if it has escapes. serde does not borrow a bare `Cow` inside another type.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// A string of the metadata, which is not kept a second time unless the JSON spells it with escapes.
-enum Excerpt {
-    At(Range<u32>),
+/// The UID is not kept a second time, unless the JSON spells it with escapes.
+enum Uid {
+    InJson { length: usize },
     Apart(Box<str>),
-}
-
-impl Excerpt {
-    fn new(Text(text): Text<'_>, metadata: &str) -> Self {
-        match text {
-            Cow::Borrowed(text) => {
-                let start = text.as_ptr().addr() - metadata.as_ptr().addr();
-                Self::At(start as u32..(start + text.len()) as u32)
-            }
-            Cow::Owned(text) => Self::Apart(text.into()),
-        }
-    }
-
-    fn of<'a>(&'a self, metadata: &'a str) -> &'a str {
-        match self {
-            Self::At(range) => &metadata[range.start as usize..range.end as usize],
-            Self::Apart(text) => text,
-        }
-    }
 }
 
 type Texts = BTreeMap<String, String>;
@@ -107,40 +74,69 @@ impl RawObject {
     }
 
     pub(crate) fn new(scanned: Scanned<'_>, keeps_managers: bool) -> serde_json::Result<Self> {
-        let Scanned { json, managed_fields } = scanned;
-        let header: Header<'_> = serde_json::from_str(json.metadata())?;
-        let mut owners = header.owner_references.into_iter().flatten();
-        Ok(Self {
-            key: ObjectKey::new(header.namespace.as_ref().map(|text| &*text.0), &header.name.0),
-            uid: Excerpt::new(header.uid, json.metadata()),
-            version: header.resource_version,
-            generation: header.generation,
-            deleting: header.deletion_timestamp.is_some(),
-            controller: owners.find(|owner| owner.controller == Some(true)).map(Box::new),
-            managers: keeps_managers.then(|| Managers::new(managed_fields).map(Box::new)).transpose()?,
-            json,
-        })
+        let metadata = &scanned.metadata;
+        let text = |name| metadata.get(name).map(unquote).transpose();
+        let required = |name| text(name)?.ok_or_else(|| serde_json::Error::missing_field(name));
+        let key = ObjectKey::new(text("namespace")?.as_deref(), &required("name")?);
+        let (uid, version) =
+            (text("uid")?.unwrap_or_default(), Version::from(&*required("resourceVersion")?));
+        let generation = metadata.get("generation").map(from_str).transpose()?;
+        let deleting = metadata.get("deletionTimestamp").is_some();
+        let owners: Vec<Owner> = metadata.get("ownerReferences").map_or(Ok(Vec::new()), from_str)?;
+        let controller = owners.into_iter().find(|owner| owner.controller == Some(true)).map(Box::new);
+        let managers =
+            keeps_managers.then(|| Managers::new(metadata.managed_fields).map(Box::new)).transpose()?;
+        let json = Compact::new(scanned);
+        let uid = match json.up_to_uid().ends_with(&*uid) {
+            true => Uid::InJson { length: uid.len() },
+            false => Uid::Apart(uid.into()),
+        };
+        Ok(Self { json, key, uid, version, generation, deleting, controller, managers })
+    }
+
+    fn whole(&self) -> String {
+        self.whole_with(self.json.status())
+    }
+
+    fn whole_with(&self, status: Option<&str>) -> String {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity<'a> {
+            name: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            namespace: Option<&'a str>,
+            resource_version: &'a Version,
+        }
+        let Self { key, version, .. } = self;
+        let identity = Identity { name: key.name(), namespace: key.namespace(), resource_version: version };
+        self.json.whole(&serde_json::to_string(&identity).expect("strings can be serialized"), status)
     }
 
     pub(crate) fn uid(&self) -> &str {
-        self.uid.of(self.json.metadata())
+        match &self.uid {
+            Uid::InJson { length } => {
+                let text = self.json.up_to_uid();
+                &text[text.len() - length..]
+            }
+            Uid::Apart(uid) => uid,
+        }
     }
 
     pub(crate) fn without(&self, omissions: &Omissions) -> serde_json::Result<Self> {
-        Ok(Self { managers: self.managers.clone(), ..Self::parse(omissions.cut(&self.json.whole())?)? })
+        Ok(Self { managers: self.managers.clone(), ..Self::parse(omissions.cut(&self.whole())?)? })
     }
 
     pub(crate) fn decode_as<T: DeserializeOwned>(&self, kind: &str) -> Result<T, DecodeError> {
-        self.decode_text(&self.json.whole(), kind)
+        self.decode_text(&self.whole(), kind)
     }
 
     /// Decodes the object as if `status` were stored.
     pub(crate) fn decode_with_status<K: Object>(&self, status: &Value) -> Result<K, DecodeError> {
-        self.decode_text(&self.json.with_status(&status.to_string()), &K::kind(&()))
+        self.decode_text(&self.whole_with(Some(&status.to_string())), &K::kind(&()))
     }
 
     fn decode_text<K: DeserializeOwned>(&self, json: &str, kind: &str) -> Result<K, DecodeError> {
-        serde_json::from_str(json).map_err(|error| {
+        from_str(json).map_err(|error| {
             // Tracking the path is slow, so it waits for a failure.
             let path =
                 serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json))
@@ -153,7 +149,7 @@ impl RawObject {
     }
 
     pub(crate) fn to_value(&self) -> Value {
-        tree::parse(&self.json.whole())
+        tree::parse(&self.whole())
     }
 
     /// `Null` if there is none.
@@ -167,7 +163,7 @@ impl RawObject {
         struct Status {
             observed_generation: Option<i64>,
         }
-        serde_json::from_str::<Status>(self.status_text()).ok()?.observed_generation
+        from_str::<Status>(self.status_text()).ok()?.observed_generation
     }
 
     pub(crate) fn has_status(&self) -> bool {
@@ -236,28 +232,15 @@ impl RawObject {
 
     /// Whether the labels, annotations, finalizers or owners differ.
     pub(crate) fn differs_in_authored_metadata(&self, other: &Self) -> bool {
-        self.authored_metadata() != other.authored_metadata()
+        self.json.authored_metadata() != other.json.authored_metadata()
     }
 
     /// The text of all that its authors set: no status, and no metadata of the server's.
     pub(crate) fn authored(&self) -> impl Hash {
-        (self.authored_metadata(), self.body_text())
+        (self.json.authored_metadata(), self.body_text())
     }
 
-    fn authored_metadata(&self) -> [Option<&str>; 4] {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata<'a> {
-            #[serde(borrow)]
-            labels: Option<&'a RawValue>,
-            annotations: Option<&'a RawValue>,
-            finalizers: Option<&'a RawValue>,
-            owner_references: Option<&'a RawValue>,
-        }
-        let it: Metadata<'_> = parse_metadata(self.json.metadata());
-        [it.labels, it.annotations, it.finalizers, it.owner_references].map(|part| part.map(RawValue::get))
-    }
-
+    /// Without the name, the namespace and the version, as is [`metadata_text`](Self::metadata_text).
     pub(crate) fn metadata(&self) -> Value {
         tree::parse(self.metadata_text())
     }
@@ -276,9 +259,13 @@ impl RawObject {
     }
 }
 
+fn unquote(json: &str) -> serde_json::Result<Cow<'_, str>> {
+    from_str(json).map(|Text(text)| text)
+}
+
 /// The server validates metadata. Were it malformed all the same, `decode` would report it.
 fn parse_metadata<'a, T: Default + Deserialize<'a>>(json: &'a str) -> T {
-    serde_json::from_str(json).unwrap_or_default()
+    from_str(json).unwrap_or_default()
 }
 
 /// Leaves out the content, which may be a Secret's.
@@ -330,10 +317,37 @@ mod tests {
     }
 
     #[test]
+    fn gives_back_any_name_namespace_and_version() {
+        for metadata in [
+            json!({"name": "a\"\\é/\n", "namespace": "n", "resourceVersion": "\"}"}),
+            json!({"name": "a", "resourceVersion": "", "uid": "u"}),
+        ] {
+            assert_eq!(RawObject::from_metadata(&metadata).to_value(), json!({"metadata": metadata}));
+        }
+    }
+
+    #[test]
     fn finds_the_uid_however_it_is_spelled() {
         for (member, uid) in [(r#""uid":"é-1","#, "é-1"), (r#""uid":"a\u003cb","#, "a<b"), ("", "")] {
             let text = format!(r#"{{"metadata":{{"name":"ü",{member}"resourceVersion":"1"}}}}"#);
             assert_eq!(RawObject::parse(text).unwrap().uid(), uid);
+        }
+    }
+
+    #[test]
+    fn metadata_that_routing_needs_is_required_and_null_is_absent() {
+        let parse = |members| RawObject::parse(format!(r#"{{"metadata":{{{members}}}}}"#));
+        let nulls =
+            r#""name":"a","resourceVersion":"1","namespace":null,"generation":null,"deletionTimestamp":null"#;
+        let raw = parse(nulls).unwrap();
+        assert_eq!((raw.key.namespace(), raw.generation, raw.deleting), (None, None, false));
+        for (members, cause) in [
+            (r#""namespace":"a","resourceVersion":"1""#, "missing field `name`"),
+            (r#""name":"a""#, "missing field `resourceVersion`"),
+            (r#""name":"a","resourceVersion":1"#, "expected a string"),
+        ] {
+            let error = parse(members).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
         }
     }
 

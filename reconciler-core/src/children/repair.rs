@@ -38,7 +38,7 @@ pub(super) fn repair(refusal: &Status, manifest: &Value, stored: &Value) -> Opti
             return None;
         }
     }
-    diff(stored, &repaired)
+    diff(stored, repaired)
 }
 
 /// Whether the apply made `null` of something that is to be empty, or dropped it, as it does where the schema

@@ -69,7 +69,7 @@ impl Child<'_> {
         let before = current.to_value();
         let mut after = before.clone();
         let removed = remove_former(&mut after, &former, &others);
-        let mut patch = diff(&before, &after).unwrap_or_else(|| json!({}));
+        let mut patch = diff(&before, after).unwrap_or_else(|| json!({}));
         patch["metadata"]["managedFields"] = others.into();
         match self.patch(self.family.manager(), current, patch).await {
             Ok(stored) => {

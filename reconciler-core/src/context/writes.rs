@@ -60,7 +60,7 @@ impl<K: Object> Context<K> {
         edit(&mut edited);
         let status = self.status.wanted(&mut edited)?;
         let after = status.to_value()?;
-        let intent = diff(&before, &after).unwrap_or(after);
+        let intent = diff(&before, after.clone()).unwrap_or(after);
         let mut writer = self.writer.lock().await;
         match writer.write_intent(status, &intent, tolerated).await {
             Err(WriteError::Gone) if self.vanished => {}
@@ -78,7 +78,7 @@ impl<K: Object> Context<K> {
     pub async fn patch(&self, object: &mut K, edit: impl FnOnce(&mut K)) -> Result<(), Failure> {
         let mut edited = object.clone();
         edit(&mut edited);
-        if let Some(patch) = diff(&without_status(object)?, &without_status(&edited)?) {
+        if let Some(patch) = diff(&without_status(object)?, without_status(&edited)?) {
             let mut writer = self.writer.lock().await;
             writer
                 .patch_object(patch)

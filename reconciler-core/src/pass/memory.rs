@@ -6,7 +6,7 @@ use crate::{
     api::RawObject,
     children::Applied,
     claim::Claim,
-    status::{StatusChange, Winner},
+    status::{StatusChange, Unwritten, Winner},
 };
 
 #[derive(Default)]
@@ -38,7 +38,8 @@ impl Departed {
 pub(crate) struct Carryover {
     pub(crate) deletion: Deletion,
     /// The next hook starts from this, so that an id of an external resource outlives a failed write.
-    pub(crate) unwritten: Option<Box<StatusChange>>,
+    /// Only [`unwritten_change`](Self::unwritten_change) tells whether anything would be lost with it.
+    pub(crate) unwritten: Option<Box<Unwritten>>,
     pub(crate) applied: Applied,
     /// How many passes in a row have lost a race.
     pub(crate) lost_races: u8,
@@ -58,6 +59,10 @@ pub(crate) enum Deletion {
 }
 
 impl Carryover {
+    pub(super) fn unwritten_change(&self) -> Option<StatusChange> {
+        self.unwritten.as_ref()?.change()
+    }
+
     pub(super) fn is_finalized(&self) -> bool {
         self.deletion != Deletion::Pending
     }
@@ -110,14 +115,18 @@ impl Memory {
     pub(crate) fn hand_over(&mut self) -> Option<Debt> {
         let has_departed = |uid: &str| self.departed.iter().any(|departed| departed.last_seen.uid() == uid);
         let dropped = self.carried.extract_if(.., |(uid, _)| !has_departed(uid));
-        (dropped.filter(|(_, carried)| carried.unwritten.is_some()).count() > 0).then_some(Debt::Status)
+        (dropped.filter(|(_, carried)| carried.unwritten_change().is_some()).count() > 0)
+            .then_some(Debt::Status)
     }
 
     pub(crate) fn debt(&self, claim: &Claim) -> Option<Debt> {
         if self.departed.iter().any(|departed| departed.witnessed && departed.is_unfinalized(claim)) {
             Some(Debt::Finalize)
         } else {
-            self.carried.iter().any(|(_, carried)| carried.unwritten.is_some()).then_some(Debt::Status)
+            self.carried
+                .iter()
+                .any(|(_, carried)| carried.unwritten_change().is_some())
+                .then_some(Debt::Status)
         }
     }
 
@@ -128,5 +137,22 @@ impl Memory {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.carried.is_empty() && self.departed.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_status_that_says_nothing_is_no_debt() {
+        let claim = Claim { finalizer: None, former: &[], lazy: false, class: None };
+        for (status, debt) in [(json!({"conditions": []}), None), (json!({"id": 1}), Some(Debt::Status))] {
+            let mut memory = Memory::default();
+            memory.of("a").unwritten = Some(Box::new(Unwritten::sample(&status)));
+            assert_eq!((memory.debt(&claim), memory.hand_over()), (debt, debt));
+        }
     }
 }

@@ -48,7 +48,7 @@ impl Slips {
         let Some((after, status)) = split(object) else { return };
         // What the hook has stored itself is in its copy too.
         if before.object_writes == object_writes
-            && let Some(edit) = diff(&before.object, &after)
+            && let Some(edit) = diff(&before.object, after)
             && !self.told_of_edit.swap(true, Relaxed)
         {
             tracing::warn!(

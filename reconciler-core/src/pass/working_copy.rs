@@ -55,7 +55,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
     ) -> Result<Self, Failure> {
         let mut ctx = Context::new(pass.env.clone(), stored.clone(), &object, pass.behaviour.conditions)?;
         ctx.children.get_mut().recall(mem::take(&mut carried.applied));
-        if let Some(unwritten) = &carried.unwritten {
+        if let Some(unwritten) = carried.unwritten_change() {
             match stored.decode_with_status(&unwritten.onto(&stored.status(), carried.winner())) {
                 Ok(restored) => object = pass.defaulted(restored)?,
                 Err(error) => {
@@ -324,7 +324,7 @@ impl<'a, K: Object> WorkingCopy<'a, K> {
         // A status that cannot be serialized is reported by the attempt to write it.
         let (wanted, is_final) = (self.ctx.status.wanted(&mut self.object).ok(), self.carried.is_finalized());
         self.carried.unwritten =
-            wanted.and_then(|wanted| self.writer().status.unwritten(&wanted, is_final)).map(Box::new);
+            wanted.and_then(|wanted| self.writer().status.unwritten(wanted, is_final)).map(Box::new);
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::{sync::watch::Sender, time::timeout};
 
 use super::{
     health::Health,
+    replies::Replies,
     scope::{Reach, Scope},
     store::{Change, Store},
 };
@@ -25,6 +26,7 @@ pub(crate) struct Cache {
     pub(crate) scope: Scope,
     pub(crate) reach: Reach,
     store: Mutex<Store>,
+    pub(super) replies: Replies,
     /// The other caches that may hold the same objects, in whatever shape. They are told of our writes too.
     pub(super) peers: Mutex<Vec<Weak<Cache>>>,
     listeners: Mutex<Vec<Weak<Listener>>>,
@@ -64,6 +66,7 @@ impl Cache {
             scope,
             reach,
             store: store.into(),
+            replies: Replies::default(),
             peers,
             listeners,
             progress,

@@ -120,7 +120,7 @@ mod tests {
     /// Tries to read after each of `parts`, however short.
     fn read<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Result<String> {
         let (mut listing, mut items) = (Listing::default(), String::new());
-        let mut visit = |item: Scanned<'_>| items += &item.json.whole();
+        let mut visit = |item: Scanned<'_>| items += &item.show_members();
         for part in parts {
             listing.unread.extend(part);
             listing.advance(&mut visit).ok();
@@ -129,12 +129,12 @@ mod tests {
         Ok(format!("{items} {} {next_page}", resource_version.as_str()))
     }
 
-    const LIST: &str = r#" { "n" : 125, "items" : [ {"a":-1.5e3,"b":"]é\""} , {"items":[true]} ],
+    const LIST: &str = r#" { "n" : 125, "items" : [ {"a":-1.5e3,"b":"]é\""} , {"items":[true],"metadata":{"m":1}} ],
         "metadata": {"resourceVersion":"7", "continue":"c"}, "z": null } "#;
 
     #[test]
     fn it_makes_no_difference_where_a_list_is_cut_into_chunks() {
-        let whole = r#"{"metadata":{},"a":-1.5e3,"b":"]é\""}{"metadata":{},"items":[true]} 7 c"#;
+        let whole = r#""a":-1.5e3 "b":"]é\"" "m":1 "items":[true]  7 c"#;
         for size in 1..=LIST.len() {
             assert_eq!(read(LIST.as_bytes().chunks(size)).unwrap(), whole);
         }

@@ -13,6 +13,7 @@ mod listing;
 mod lookups;
 mod pages;
 mod readers;
+mod replies;
 mod requests;
 mod scope;
 mod searches;

@@ -67,7 +67,12 @@ impl Source {
         key: &'a ObjectKey,
         request: impl Future<Output = kube::Result<Reply>>,
     ) -> impl Future<Output = kube::Result<Reply>> {
-        self.guarded(key, request).inspect_ok(|reply| self.spread(&reply.object, false))
+        self.guarded(key, request).inspect_ok(|Reply { object, body, .. }| {
+            if let Some(cache) = self.cache_of(key) {
+                cache.replies.remember(body, object);
+            }
+            self.spread(object, false);
+        })
     }
 
     /// Waits until the watch has shown our last write to `key`, but not past `deadline`.

@@ -5,7 +5,7 @@ use std::{io, pin::pin, sync::Arc, time::Duration};
 use futures::{AsyncBufReadExt, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::{Client, api::WatchParams, core::Status};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -47,11 +47,10 @@ struct Bookmark {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Event<T> {
     #[serde(rename = "type")]
     type_: EventType,
-    #[serde(borrow)]
-    object: Scanned<'a>,
+    object: T,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -78,6 +77,10 @@ pub(super) async fn scan(
     };
     while pages.turn(&mut show).await?.is_none() {}
     broken.map_or(Ok(()), Err)
+}
+
+fn object_in<T: DeserializeOwned>(line: &[u8]) -> kube::Result<T> {
+    api::scan(line).map(|event: Event<T>| event.object).map_err(kube::Error::SerdeError)
 }
 
 impl Cache {
@@ -213,27 +216,32 @@ impl Cache {
                 return Ok(if is_over { Ending::Over } else { Ending::Cut });
             }
             silence.as_mut().reset(Instant::now() + LONGEST_SILENCE);
-            match api::scan(&line) {
-                Ok(event) => self.take(event, version)?,
-                // The connection ended in mid-line.
-                Err(error) if error.is_eof() => {}
-                Err(error) => return Err(kube::Error::SerdeError(error)),
-            }
+            self.take_line(&line, version)?;
             // A burst is already in memory, so nothing else would let the other tasks run.
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    fn take(&self, event: Event<'_>, version: &mut Version) -> kube::Result<()> {
+    fn take_line(&self, line: &[u8], version: &mut Version) -> kube::Result<()> {
+        // A source that shares this cache may have asked for more or less than the one that wrote.
+        let echo = self.replies.echoed_by(line).filter(|it| it.knows_managers() == self.keeps_managers());
+        if let Some(object) = echo {
+            self.take_object(self.scope.trim(object), false, version);
+            return Ok(());
+        }
+        match api::scan(line) {
+            Ok(event) => self.take(event, line, version),
+            // The connection ended in mid-line.
+            Err(error) if error.is_eof() => Ok(()),
+            Err(error) => Err(kube::Error::SerdeError(error)),
+        }
+    }
+
+    fn take(&self, event: Event<Scanned<'_>>, line: &[u8], version: &mut Version) -> kube::Result<()> {
         match event.type_ {
-            EventType::Error => {
-                let status = serde_json::from_str(&event.object.json.whole());
-                return Err(status.map_or_else(kube::Error::SerdeError, kube::Error::Api));
-            }
+            EventType::Error => return Err(kube::Error::Api(object_in(line)?)),
             EventType::Bookmark => {
-                let json = event.object.json.whole();
-                let bookmark: Bookmark = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
-                let reached = bookmark.metadata.resource_version;
+                let reached = object_in::<Bookmark>(line)?.metadata.resource_version;
                 if reached < *version {
                     let status = Status::failure("the server went back to an older version", "Expired");
                     return Err(kube::Error::Api(status.with_code(410).boxed()));
@@ -246,17 +254,19 @@ impl Cache {
             }
             EventType::Added | EventType::Modified | EventType::Deleted => {
                 if let Some(object) = self.parse(event.object) {
-                    *version = object.version.clone();
-                    let mut store = self.store();
-                    let is_news = !store.has_skipped(version);
-                    let change =
-                        is_news.then(|| store.watch_showed(object, event.type_ == EventType::Deleted));
-                    drop(store);
-                    self.announce(change);
+                    self.take_object(object, event.type_ == EventType::Deleted, version);
                 }
             }
         }
         Ok(())
+    }
+
+    fn take_object(&self, object: Arc<RawObject>, deleted: bool, version: &mut Version) {
+        *version = object.version.clone();
+        let mut store = self.store();
+        let change = (!store.has_skipped(version)).then(|| store.watch_showed(object, deleted));
+        drop(store);
+        self.announce(change);
     }
 
     fn parse(&self, object: Scanned<'_>) -> Option<Arc<RawObject>> {
@@ -268,5 +278,55 @@ impl Cache {
 
     fn announce(&self, changes: impl IntoIterator<Item = Change>) {
         changes.into_iter().for_each(|change| self.publish(&Notice::Changed(change)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::{Kind, Reply},
+        source::{Namespaces, Source, Watches},
+    };
+
+    /// The reply to a write, and what its cache keeps of the echo after `change`.
+    async fn reply_and_echo(scope: Scope, change: fn(&Cache)) -> [Arc<RawObject>; 2] {
+        let silent = tower::service_fn(|_| pending::<kube::Result<http::Response<Body>>>());
+        let endpoint = Endpoint::plain(Client::new(silent, "ns"), scope.kind.clone(), "test");
+        let source = Source::new(endpoint, scope, &Namespaces::All, Some(Watches::new(false)));
+        let json =
+            json!({"metadata": {"name": "a", "namespace": "ns", "resourceVersion": "1"}, "data": {"k": "v"}});
+        let object = Arc::new(RawObject::parse(json.to_string()).unwrap());
+        let body = format!("{json}\n").into();
+        let reply = Reply { object: object.clone(), body, pruned: Vec::new(), managed_fields: None };
+        source.write(&object.key, ready(Ok(reply))).await.unwrap();
+
+        let cache = source.caches().remove(0);
+        change(&cache);
+        let (line, mut version) = (format!("{{\"type\":\"ADDED\",\"object\":{json}}}\n"), "0".into());
+        cache.take_line(line.as_bytes(), &mut version).unwrap();
+        assert_eq!(version, object.version);
+        let shown = cache.store().watched_objects().next().cloned();
+        [object, shown.unwrap()]
+    }
+
+    #[tokio::test]
+    async fn an_echo_is_not_parsed_again_but_takes_the_shape_of_its_cache() {
+        let mut scope = Scope::all(Kind::of::<ConfigMap>());
+        let [reply, echo] = reply_and_echo(scope.clone(), |_| {}).await;
+        assert!(Arc::ptr_eq(&reply, &echo));
+
+        let [reply, echo] = reply_and_echo(scope.clone(), Cache::keep_managers).await;
+        assert!(echo.knows_managers() && !reply.knows_managers());
+
+        scope.omissions.add("data");
+        let data = reply_and_echo(scope, |_| {}).await.map(|object| object.to_value()["data"].take());
+        assert_eq!(data, [json!({"k": "v"}), json!(null)]);
     }
 }

@@ -1,6 +1,6 @@
 //! What the hook saw of the status, what the server has, and what is still unwritten.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use kube::core::Status;
 use serde_json::Value;
@@ -14,10 +14,7 @@ use crate::api::{RawObject, merge::diff};
 
 /// Nothing in it is parsed until the hook has changed something.
 pub(crate) struct Ledger {
-    /// What the hook's changes are measured against: the status that it saw, or last stored.
     baseline: Baseline,
-    /// The same, through the Rust type.
-    typed_baseline: TypedStatus,
     /// The fields that the server's last refusal was about.
     culprits: Vec<Path>,
     /// The fields that are left out of every further write.
@@ -25,7 +22,16 @@ pub(crate) struct Ledger {
     refusal: Option<Refusal>,
 }
 
-enum Baseline {
+/// What the hook's changes are measured against: the status that it saw, or last stored.
+#[derive(Clone)]
+struct Baseline {
+    stored: Stored,
+    /// The same, through the Rust type.
+    typed: TypedStatus,
+}
+
+#[derive(Clone)]
+enum Stored {
     In(Arc<RawObject>),
     /// What the server would have, had nobody else written.
     Assumed(Value),
@@ -43,61 +49,81 @@ pub(crate) enum Refusal {
 pub(crate) struct Draft {
     /// A merge patch of the status. `None` if the server has it all.
     pub(crate) patch: Option<Value>,
-    /// Someone else has changed the status since the baseline.
-    pub(crate) is_merged: bool,
+    /// What the server would have after it without the changes of others, if there are any.
+    pub(crate) assumed: Option<Value>,
+}
+
+/// A status that a hook has set and the server may lack. It is not parsed yet, since nearly all are stored a moment later.
+pub(crate) struct Unwritten {
+    baseline: Baseline,
+    wanted: TypedStatus,
+}
+
+impl Unwritten {
+    /// `None` if it only differs in spelling. One that cannot be parsed is reported by the attempt to write it.
+    pub(crate) fn change(&self) -> Option<StatusChange> {
+        self.baseline.change_to(&self.wanted).ok().flatten()
+    }
+
+    /// On an object that has no status.
+    #[cfg(test)]
+    pub(crate) fn sample(status: &Value) -> Self {
+        let wanted = TypedStatus::of(&serde_json::json!({"status": status})).unwrap();
+        Ledger::new(&RawObject::sample("a", "a", "1"), TypedStatus::default())
+            .unwritten(wanted, false)
+            .unwrap()
+    }
+}
+
+impl Baseline {
+    fn change_to(&self, wanted: &TypedStatus) -> serde_json::Result<Option<StatusChange>> {
+        if self.typed == *wanted {
+            return Ok(None);
+        }
+        let stored = match &self.stored {
+            Stored::In(object) => object.status(),
+            Stored::Assumed(status) => status.clone(),
+        };
+        let change = StatusChange { stored, before: self.typed.to_value()?, after: wanted.to_value()? };
+        Ok(Some(change).filter(|change| !change.is_empty()))
+    }
 }
 
 impl Ledger {
     pub(crate) fn new(object: &Arc<RawObject>, typed: TypedStatus) -> Self {
-        Self {
-            baseline: Baseline::In(object.clone()),
-            typed_baseline: typed,
-            culprits: Vec::new(),
-            withheld: Vec::new(),
-            refusal: None,
-        }
+        let baseline = Baseline { stored: Stored::In(object.clone()), typed };
+        Self { baseline, culprits: Vec::new(), withheld: Vec::new(), refusal: None }
     }
 
     /// What remains to be written for the object to have `wanted`.
     pub(crate) fn change_to(&self, wanted: &TypedStatus) -> serde_json::Result<Option<StatusChange>> {
-        if self.typed_baseline == *wanted {
-            return Ok(None);
-        }
-        let stored = match &self.baseline {
-            Baseline::In(object) => object.status(),
-            Baseline::Assumed(status) => status.clone(),
-        };
-        let change =
-            StatusChange { stored, before: self.typed_baseline.to_value()?, after: wanted.to_value()? };
-        Ok(Some(change).filter(|change| !change.is_empty()))
+        self.baseline.change_to(wanted)
     }
 
     /// Lays `change` over the status of `current`.
-    pub(crate) fn draft(&self, change: &StatusChange, current: &RawObject, winner: Winner) -> Draft {
-        let theirs = match &self.baseline {
-            Baseline::In(seen) if seen.status_text() == current.status_text() => {
-                Cow::Borrowed(&change.stored)
-            }
-            _ => Cow::Owned(current.status()),
+    pub(crate) fn draft(&self, change: StatusChange, current: &RawObject, winner: Winner) -> Draft {
+        let changed_by_others = match &self.baseline.stored {
+            Stored::In(seen) if seen.status_text() == current.status_text() => None,
+            _ => Some(current.status()).filter(|theirs| *theirs != change.stored),
         };
-        let mut status = change.onto(&theirs, winner);
-        self.withheld.iter().for_each(|path| culprits::put_back(status.to_mut(), &theirs, path));
-        Draft { patch: diff(&theirs, &status), is_merged: *theirs != change.stored }
+        if let Some(theirs) = changed_by_others {
+            let patch = self.patch(&theirs, change.onto(&theirs, winner));
+            return Draft { patch, assumed: Some(change.onto(&change.stored, winner)) };
+        }
+        let (stored, changed) = change.unopposed();
+        Draft { patch: self.patch(&stored, changed), assumed: None }
     }
 
-    /// The server has `wanted` now, in `current`. `merged` is the change, if it met somebody else's.
-    pub(crate) fn written(
-        &mut self,
-        wanted: TypedStatus,
-        current: &Arc<RawObject>,
-        merged: Option<(&StatusChange, Winner)>,
-    ) {
-        self.typed_baseline = wanted;
-        self.baseline = match merged {
-            // What others wrote stays their change, should the hook touch it later in this pass.
-            Some((change, winner)) => Baseline::Assumed(change.onto(&change.stored, winner).into_owned()),
-            None => Baseline::In(current.clone()),
-        };
+    fn patch(&self, from: &Value, mut to: Value) -> Option<Value> {
+        self.withheld.iter().for_each(|path| culprits::put_back(&mut to, from, path));
+        diff(from, to)
+    }
+
+    /// The server has `wanted` now, in `current`. `assumed` is that of the [`Draft`].
+    pub(crate) fn written(&mut self, wanted: TypedStatus, current: &Arc<RawObject>, assumed: Option<Value>) {
+        // What others wrote stays their change, should the hook touch it later in this pass.
+        let stored = assumed.map_or_else(|| Stored::In(current.clone()), Stored::Assumed);
+        self.baseline = Baseline { stored, typed: wanted };
     }
 
     /// The server has answered `patch` with `answer`.
@@ -123,14 +149,15 @@ impl Ledger {
 
     /// What the next pass must start from, so that an id in `wanted` is not lost. `is_final` says that no
     /// hook will run again.
-    pub(crate) fn unwritten(&self, wanted: &TypedStatus, is_final: bool) -> Option<StatusChange> {
+    pub(crate) fn unwritten(&self, wanted: TypedStatus, is_final: bool) -> Option<Unwritten> {
         match self.refusal {
             // It would spoil every later status.
             Some(Refusal::Content) => None,
             // It must not hold up the deletion.
             Some(Refusal::SetUp) if is_final => None,
-            // One that cannot be parsed is reported by the attempt to write it.
-            Some(Refusal::SetUp) | None => self.change_to(wanted).ok().flatten(),
+            Some(Refusal::SetUp) | None => {
+                (wanted != self.baseline.typed).then(|| Unwritten { baseline: self.baseline.clone(), wanted })
+            }
         }
     }
 }

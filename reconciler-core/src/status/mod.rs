@@ -19,7 +19,7 @@ mod typed;
 pub(crate) use self::{
     culprits::is_too_large,
     hook::HookStatus,
-    ledger::{Ledger, Refusal},
+    ledger::{Draft, Ledger, Refusal, Unwritten},
     replay::{StatusChange, Winner},
     typed::TypedStatus,
 };

@@ -1,9 +1,6 @@
 //! Carries a hook's changes of status over to whatever the server has now.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
@@ -33,18 +30,18 @@ impl StatusChange {
         self.before == self.after || self.before.is_null() && is_blank(&self.after)
     }
 
-    /// `theirs` with our changes.
-    pub(crate) fn onto(&self, theirs: &Value, winner: Winner) -> Cow<'_, Value> {
-        // The usual case: nobody else has written, and the Rust type has all that is stored.
-        let is_unopposed = *theirs == self.stored && self.stored == self.before;
+    /// What was stored, and that with our changes. This is the usual case, in which nobody else has written.
+    pub(super) fn unopposed(self) -> (Value, Value) {
         // A replay drops the `null` members of a changed condition, so those must go through it.
-        if is_unopposed && self.after.is_object() && !has_null(&self.after) {
-            return Cow::Borrowed(&self.after);
+        if self.stored == self.before && self.after.is_object() && !has_null(&self.after) {
+            return (self.stored, self.after);
         }
-        Cow::Owned(self.replay_onto(theirs, winner))
+        let changed = self.onto(&self.stored, Winner::Ours);
+        (self.stored, changed)
     }
 
-    fn replay_onto(&self, theirs: &Value, winner: Winner) -> Value {
+    /// `theirs` with our changes.
+    pub(crate) fn onto(&self, theirs: &Value, winner: Winner) -> Value {
         let sides = Sides { stored: &self.stored, before: &self.before, after: &self.after, theirs };
         let mut fields = sides.replay_fields(|name, field| match name {
             "conditions" => field.replay_conditions(winner).unwrap_or_else(|| field.replay(winner)),
@@ -167,7 +164,7 @@ mod tests {
             after: json!({"conditions": [{"type": "Ready", "status": "True"}]}),
         };
         let expected = json!({"extra": 1, "conditions": [{"type": "Ready", "status": "True", "probed": 1}]});
-        assert_eq!(*change.onto(&stored, Winner::Theirs), expected);
+        assert_eq!(change.onto(&stored, Winner::Theirs), expected);
     }
 
     #[test]
@@ -178,7 +175,7 @@ mod tests {
             before: json!({"size": "1Gi"}),
             after: json!({"size": "2Gi"}),
         };
-        assert_eq!(*change.onto(&stored, Winner::Theirs), json!({"size": "2Gi"}));
+        assert_eq!(change.onto(&stored, Winner::Theirs), json!({"size": "2Gi"}));
     }
 
     #[test]
@@ -186,15 +183,15 @@ mod tests {
         let ready =
             |status, reason| json!({"conditions": [{"type": "Ready", "status": status, "reason": reason}]});
         let change = change(&ready("True", "Old"), ready("False", "Old"));
-        assert_eq!(*change.onto(&ready("True", "Theirs"), Winner::Theirs), ready("True", "Theirs"));
-        assert_eq!(*change.onto(&ready("True", "Theirs"), Winner::Ours), ready("False", "Old"));
+        assert_eq!(change.onto(&ready("True", "Theirs"), Winner::Theirs), ready("True", "Theirs"));
+        assert_eq!(change.onto(&ready("True", "Theirs"), Winner::Ours), ready("False", "Old"));
     }
 
     #[test]
     fn clearing_the_status_keeps_what_is_not_ours() {
         let change = change(&json!({"id": 1}), Value::Null);
-        assert_eq!(*change.onto(&json!({"id": 1}), Winner::Theirs), Value::Null);
-        assert_eq!(*change.onto(&json!({"id": 1, "extra": 2}), Winner::Theirs), json!({"extra": 2}));
+        assert_eq!(change.onto(&json!({"id": 1}), Winner::Theirs), Value::Null);
+        assert_eq!(change.onto(&json!({"id": 1, "extra": 2}), Winner::Theirs), json!({"extra": 2}));
     }
 
     #[test]
@@ -225,7 +222,7 @@ mod tests {
         #[test]
         fn without_another_writer_the_result_is_ours(before in any_value(), after in any_value()) {
             let (before, after) = (json!({"field": before}), json!({"field": after}));
-            prop_assert_eq!(change(&before, after.clone()).replay_onto(&before, Winner::Theirs), after);
+            prop_assert_eq!(change(&before, after.clone()).onto(&before, Winner::Theirs), after);
         }
 
         #[test]
@@ -238,7 +235,8 @@ mod tests {
                 condition["reason"] = Value::Null;
             }
             let change = change(&before, after);
-            prop_assert_eq!(&*change.onto(&before, Winner::Theirs), &change.replay_onto(&before, Winner::Theirs));
+            let replayed = change.onto(&before, Winner::Theirs);
+            prop_assert_eq!(change.unopposed(), (before, replayed));
         }
 
         #[test]
@@ -251,7 +249,7 @@ mod tests {
                 Some((name.clone(), *kept?))
             }).collect();
             let winner = if we_win { Winner::Ours } else { Winner::Theirs };
-            let mut replayed = change(&status(&base), status(&ours)).onto(&status(&theirs), winner).into_owned();
+            let mut replayed = change(&status(&base), status(&ours)).onto(&status(&theirs), winner);
             replayed["conditions"].as_array_mut().unwrap().sort_by_key(|c| c["type"].to_string());
             prop_assert_eq!(replayed, status(&expected));
         }

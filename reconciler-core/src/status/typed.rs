@@ -9,7 +9,7 @@ use serde_json::{Error, Result, Value, value::RawValue};
 use crate::api::merge::drop_nulls;
 
 /// A status as its Rust type writes it. It stays text, because most passes only find that it is the same.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct TypedStatus(Option<String>);
 
 impl TypedStatus {

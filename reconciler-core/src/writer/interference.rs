@@ -34,7 +34,7 @@ impl Interference {
         let [before, after] = [known, reply].map(|object| {
             let mut metadata = object.metadata();
             if let Some(members) = metadata.as_object_mut() {
-                members.retain(|name, _| name != "resourceVersion" && name != "finalizers");
+                members.remove("finalizers");
             }
             metadata
         });

@@ -15,14 +15,14 @@ use tokio::time::Instant;
 pub(crate) use self::{error::WriteError, interference::Interference};
 use crate::{
     api::{
-        EventType, Part, RawObject, Reply, Version,
+        EventType, Part, RawObject, Reply, Request, Version,
         guard::{Guard, Premise},
         merge::contains,
     },
     claim::FinalizerPatch,
     env::Env,
     source::surely_changed_nothing,
-    status::{Ledger, TypedStatus, Winner},
+    status::{Draft, Ledger, TypedStatus, Winner},
 };
 
 /// How often a write is tried within one pass while others keep changing the object.
@@ -150,25 +150,25 @@ impl Writer {
         wanted: TypedStatus,
         winner: Winner,
     ) -> Result<(), WriteError> {
-        let Some(change) = self.status.change_to(&wanted)? else { return Ok(()) };
         let mut attempts = 1;
         loop {
+            // A draft uses it up, so each attempt has its own.
+            let Some(change) = self.status.change_to(&wanted)? else { return Ok(()) };
             self.make_sure().await?;
-            let draft = self.status.draft(&change, &self.stored, winner);
-            let sent = match draft.patch {
+            let Draft { patch, assumed } = self.status.draft(change, &self.stored, winner);
+            let sent = match patch {
                 Some(patch) => self.send_status(patch, RestsOn::Status).await,
                 None => Ok(()),
             };
             match sent {
                 Ok(()) => {
-                    self.status.written(wanted, &self.stored, draft.is_merged.then_some((&change, winner)));
+                    self.status.written(wanted, &self.stored, assumed);
                     return Ok(());
                 }
                 Err(WriteError::Conflict { .. }) if attempts < MAX_ATTEMPTS => attempts += 1,
                 Err(error) => {
                     if let WriteError::Request(kube::Error::Api(answer)) = &error {
-                        let patch = self.status.draft(&change, &self.stored, winner).patch;
-                        self.status.blame(&patch.unwrap_or_default(), answer);
+                        self.status.blame(&self.status_patch(&wanted, winner)?, answer);
                     }
                     return Err(error);
                 }
@@ -186,13 +186,10 @@ impl Writer {
     ) -> Result<(), WriteError> {
         let rests_on =
             if tolerated == Interference::None { RestsOn::Everything } else { RestsOn::StatusAndFinalizers };
-        let change = self.status.change_to(&wanted)?;
         for attempts_left in (0..MAX_ATTEMPTS).rev() {
             self.tolerate(tolerated).await?;
-            let patch =
-                change.as_ref().and_then(|it| self.status.draft(it, &self.stored, Winner::Ours).patch);
             // Even an empty one proves the precondition.
-            match self.send_status(patch.unwrap_or_else(|| json!({})), rests_on).await {
+            match self.send_status(self.status_patch(&wanted, Winner::Ours)?, rests_on).await {
                 Err(WriteError::Conflict { is_harmless: true, .. }) if attempts_left > 0 => {}
                 sent => {
                     sent?;
@@ -204,32 +201,52 @@ impl Writer {
         if contains(&self.stored.status(), intent) { Ok(()) } else { Err(WriteError::NotKept) }
     }
 
-    async fn send_status(&mut self, patch: Value, rests_on: RestsOn) -> Result<(), WriteError> {
-        // `json!` would copy the patch.
-        self.send(Part::Status, Value::from_iter([("status", patch)]), rests_on).await
+    /// Empty if the server has it all.
+    fn status_patch(&self, wanted: &TypedStatus, winner: Winner) -> serde_json::Result<Value> {
+        let change = self.status.change_to(wanted)?;
+        Ok(change
+            .and_then(|it| self.status.draft(it, &self.stored, winner).patch)
+            .unwrap_or_else(|| json!({})))
     }
 
-    async fn send(&mut self, part: Part, mut patch: Value, rests_on: RestsOn) -> Result<(), WriteError> {
+    fn send_status(
+        &mut self,
+        patch: Value,
+        rests_on: RestsOn,
+    ) -> impl Future<Output = Result<(), WriteError>> {
+        // `json!` would copy the patch.
+        self.send(Part::Status, Value::from_iter([("status", patch)]), rests_on)
+    }
+
+    /// Also tells whether its precondition is a guard on `premise`, and not the version.
+    fn request(
+        &self,
+        part: Part,
+        mut patch: Value,
+        premise: Option<Premise<'_>>,
+    ) -> serde_json::Result<(Request, bool)> {
+        let (endpoint, known) = (&self.env.primary.endpoint, &self.stored);
+        if let Some(guard) = premise.filter(|_| self.is_busy).and_then(|premise| Guard::of(known, premise)) {
+            let operations = guard.around(&patch, &known.to_value())?;
+            return Ok((endpoint.json_patch_request(&known.key, part, operations), true));
+        }
+        patch["metadata"]["resourceVersion"] = known.version.as_str().into();
+        Ok((endpoint.merge_request(&known.key, part, &patch), false))
+    }
+
+    async fn send(&mut self, part: Part, patch: Value, rests_on: RestsOn) -> Result<(), WriteError> {
         let (env, known) = (self.env.clone(), self.stored.clone());
         let (source, key, class) = (&env.primary, &known.key, env.claim.class_annotations());
         let premise = rests_on.premise(&class);
-        let guard = premise.filter(|_| self.is_busy).and_then(|premise| Guard::of(&known, premise));
-        let guarded = guard.map(|guard| guard.around(&patch, &known.to_value())).transpose()?;
-        let is_guarded = guarded.is_some();
+        // Before any wait: a tree is cheapest to free while it is still in the processor's cache.
+        let (request, is_guarded) = self.request(part, patch, premise)?;
         if let Some(due) = self.echo_due.take() {
             source.await_echo(key, due).await;
         }
         let sent = Instant::now();
         // Set first, in case the hook is cancelled in mid-request.
         self.presence = Presence::Unsure;
-        let result = match guarded {
-            // Rare, and the size of a pass's future shows in its CPU time.
-            Some(body) => Box::pin(source.write(key, source.endpoint.json_patch(key, part, body))).await,
-            None => {
-                patch["metadata"]["resourceVersion"] = known.version.as_str().into();
-                source.write(key, source.endpoint.merge(key, part, &patch)).await
-            }
-        };
+        let result = source.write(key, source.endpoint.reply(request)).await;
         if result.as_ref().err().is_none_or(surely_changed_nothing) {
             self.presence = Presence::Known;
         }

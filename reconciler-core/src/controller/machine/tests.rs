@@ -9,7 +9,7 @@ use crate::{
     api::{RawObject, merge::tests::seeded},
     outcome::{Failure, Outcome},
     source::Change,
-    status::StatusChange,
+    status::Unwritten,
 };
 
 const KEYS: usize = 5;
@@ -183,9 +183,8 @@ impl Sim {
     fn end(&mut self, n: usize, end: End) {
         let Some(Running { mut memory, seen, overtaken }) = self.model.running.remove(&n) else { return };
         let mut report = Report { seen, overtaken, ..Report::default() };
-        let change = StatusChange { stored: 0.into(), before: 0.into(), after: 1.into() };
         self.model.unwritten[n] = matches!(end, End::FailToWrite);
-        memory.of("kept").unwritten = self.model.unwritten[n].then(|| Box::new(change));
+        memory.of("kept").unwritten = self.model.unwritten[n].then(|| Box::new(Unwritten::sample(&1.into())));
         match end {
             End::Done => {}
             End::Requeue(seconds) => {

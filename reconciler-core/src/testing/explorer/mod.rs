@@ -172,7 +172,7 @@ impl<W: Send + Sync + 'static> Explorer<W> {
             let mut object = <K as Deserialize>::deserialize(stored)?;
             let before = serde_json::to_value(&object)?;
             edit(&mut object);
-            Ok(diff(&before, &serde_json::to_value(&object)?))
+            Ok(diff(&before, serde_json::to_value(&object)?))
         };
         let patch = move |stored: &Value| {
             patch(stored).map_err(|error| error.to_string())?.ok_or_else(|| "it changes nothing".into())
