@@ -2,8 +2,12 @@
 
 use std::{collections::HashMap, mem, pin::pin, sync::Arc};
 
-use futures::{StreamExt, stream::select_all};
+use futures::{
+    StreamExt,
+    stream::{select_all, unfold},
+};
 use tokio::{
+    sync::watch,
     task::{self, JoinError, JoinSet},
     time::{Instant, sleep_until},
 };
@@ -56,11 +60,18 @@ impl Driver {
         let inbox = self.listen();
         let mut triggers = select_all(mem::take(&mut self.controller.settings.triggers));
         let mut buckets = self.leadership.subscribe();
-        self.terms = buckets.borrow_and_update().iter().map(Bucket::term).collect();
+        self.terms = terms_of(&mut buckets);
         let mut resync = self.next_resync();
         let mut batch = Vec::new();
         // These outlive each turn, because making them anew takes a lock.
         let (mut stopped, mut alarm) = (pin!(stop.cancelled()), pin!(sleep_until(resync)));
+        let mut new_terms = pin!(
+            unfold(buckets, async |mut buckets| {
+                buckets.changed().await.ok()?;
+                Some((terms_of(&mut buckets), buckets))
+            })
+            .fuse()
+        );
         self.take_on(|_| true);
         while !stop.is_cancelled() {
             self.act();
@@ -71,14 +82,11 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = &mut stopped => {}
-                Ok(()) = buckets.changed() => {
-                    let terms = Vec::from_iter(buckets.borrow_and_update().iter().map(Bucket::term));
-                    self.change_terms(&terms);
-                }
+                Some(terms) = new_terms.next() => self.change_terms(&terms),
                 Some(ended) = self.passes.join_next_with_id() => self.end_pass(ended),
                 () = &mut alarm => {}
                 () = inbox.arrived() => {}
-                Some(trigger) = triggers.next() => match trigger {
+                Some(trigger) = triggers.next(), if !triggers.is_empty() => match trigger {
                     Trigger::Key(key) => self.tell(Event::Wanted(key, Cause::Trigger.into())),
                     Trigger::All => self.resync(),
                 },
@@ -196,9 +204,16 @@ impl Driver {
     }
 }
 
+fn terms_of(buckets: &mut watch::Receiver<Vec<Bucket>>) -> Vec<Option<u64>> {
+    buckets.borrow_and_update().iter().map(Bucket::term).collect()
+}
+
 /// However the loop ends, it says what is lost with it.
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.machine.memories().for_each(|(key, memory)| warn_of_debt(&self.controller.env, key, memory));
+        self.machine
+            .memories()
+            .into_iter()
+            .for_each(|(key, memory)| warn_of_debt(&self.controller.env, key, memory));
     }
 }

@@ -9,7 +9,7 @@ mod queue;
 mod tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     time::Duration,
 };
@@ -70,7 +70,7 @@ pub(super) struct Machine {
     workers: usize,
     backoff: Backoff,
     dice: Dice,
-    records: BTreeMap<ObjectKey, Record>,
+    records: HashMap<ObjectKey, Record>,
     queue: Queue,
     timers: BTreeSet<(Instant, ObjectKey)>,
     running: usize,
@@ -143,8 +143,9 @@ impl Machine {
             }
             Event::WatchReached(reach, version) => drop(self.told.insert(reach, version)),
             Event::BucketLost { bucket, of } => {
-                let lost =
-                    Vec::from_iter(self.records.keys().filter(|key| bucket_of(key, of) == bucket).cloned());
+                let lost = BTreeSet::from_iter(
+                    self.records.keys().filter(|key| bucket_of(key, of) == bucket).cloned(),
+                );
                 for key in lost {
                     self.update(key, Self::hand_over);
                 }
@@ -195,8 +196,11 @@ impl Machine {
     }
 
     /// Those that no pass has borrowed.
-    pub(super) fn memories(&self) -> impl Iterator<Item = (&ObjectKey, &Memory)> {
-        self.records.iter().filter_map(|(key, record)| Some((key, &record.history.as_ref()?.memory)))
+    pub(super) fn memories(&self) -> BTreeMap<&ObjectKey, &Memory> {
+        self.records
+            .iter()
+            .filter_map(|(key, record)| Some((key, &record.history.as_ref()?.memory)))
+            .collect()
     }
 
     /// Every change but the start of a pass goes through here, so that no record is left that says nothing.
@@ -215,6 +219,9 @@ impl Machine {
         }
         if !matches!(record, Record { turn: Turn::Idle, history: None }) {
             self.records.insert(key, record);
+        } else if self.records.capacity() > 8 * self.records.len().max(32) {
+            // In an outage every key has a record.
+            self.records.shrink_to(2 * self.records.len());
         }
     }
 

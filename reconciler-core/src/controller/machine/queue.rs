@@ -61,6 +61,7 @@ pub(super) struct Ready {
 type Ticket = u64;
 
 /// Within a lane, first come is first served. A sweep puts every object here at once, so little is kept for each.
+/// The nodes of trees fit into the holes that changing objects leave in the heap, which a hash table would not.
 #[derive(Default)]
 pub(super) struct Queue {
     places: BTreeMap<ObjectKey, (Lane, Ticket)>,
@@ -74,20 +75,21 @@ pub(super) struct Queue {
 impl Queue {
     /// A key that waits already gains the causes, and moves to `lane` if that is better. Tells whether it is new.
     pub(super) fn add(&mut self, mut ready: Ready, lane: Lane) -> bool {
-        let place = self.places.get(&ready.key).copied();
-        if let Some((current, ticket)) = place
-            && let Entry::Occupied(mut waiting) = self.lanes[current as usize].entry(ticket)
-        {
+        let place = (lane, self.last_ticket + 1);
+        // One search only, as each step of it reads a key that is far away in memory.
+        let (current, ticket) = self.places.entry(ready.key.clone()).or_insert(place);
+        let is_new = *ticket == place.1;
+        if let Entry::Occupied(mut waiting) = self.lanes[*current as usize].entry(*ticket) {
             waiting.get_mut().causes.add(ready.causes);
-            if current <= lane {
+            if *current <= lane {
                 return false;
             }
             ready = waiting.remove();
         }
+        (*current, *ticket) = place;
         self.last_ticket += 1;
-        self.places.insert(ready.key.clone(), (lane, self.last_ticket));
         self.lanes[lane as usize].insert(self.last_ticket, ready);
-        place.is_none()
+        is_new
     }
 
     pub(super) fn pop(&mut self) -> Option<Ready> {

@@ -375,3 +375,35 @@ fn a_debounced_change_leaves_a_sweep_when_it_is_due_and_without_a_later_timer() 
         assert_eq!(format!("{} {causes}", key.name()), next);
     }
 }
+
+/// Each of these keys has failed to write its status.
+fn after_an_outage(keys: &[ObjectKey]) -> Sim {
+    let mut sim = Sim::new();
+    for key in keys {
+        sim.tell(Event::Wanted(key.clone(), Cause::Spec.into()));
+        let Some(Action::Start { key, mut memory, .. }) = sim.machine.poll(sim.now) else {
+            panic!("no pass")
+        };
+        memory.of("kept").unwritten = Some(Box::new(Unwritten::sample(&1.into())));
+        sim.tell(Event::Ended(key, memory, None));
+    }
+    sim
+}
+
+#[test]
+fn no_order_comes_from_the_hash_of_a_key() {
+    let keys = Vec::from_iter((100..200).map(key));
+    let mut sim = after_an_outage(&keys);
+    assert!(sim.machine.memories().into_keys().eq(&keys));
+    sim.tell(Event::BucketLost { bucket: 0, of: 1 });
+    assert!(sim.machine.warnings.iter().map(|(key, _)| key).eq(&keys));
+}
+
+#[test]
+fn the_room_of_an_outage_is_given_back_while_a_few_records_stay() {
+    let mut sim = after_an_outage(&Vec::from_iter((1..5_000).map(key)));
+    [Step::Dependency(0), Step::End(0, End::Requeue(60))].into_iter().for_each(|step| sim.take(step));
+    sim.tell(Event::BucketLost { bucket: 0, of: 1 });
+    assert_eq!(sim.machine.records.len(), 1);
+    assert!(sim.machine.records.capacity() < 1000);
+}
