@@ -44,6 +44,7 @@ use self::{
     blueprint::{Blueprint, Converter, Crds},
     linked::Linked,
     registration::Registration,
+    run::Campaign,
 };
 pub use self::{
     checks::{Problem, ProblemKind},
@@ -79,7 +80,7 @@ pub struct Operator {
     controllers: Vec<Plan>,
     shutdown_grace: Duration,
     replay: Option<(Timestamp, u64)>,
-    election: Option<Election>,
+    election: Option<(Election, Campaign)>,
     #[cfg(feature = "metrics")]
     metrics: Option<Metrics>,
     crds: Crds,
@@ -134,7 +135,7 @@ impl Operator {
     /// cancels its passes before another can take over, and stays up. One that gives a Lease away first
     /// lets its passes end, within the [`shutdown_grace`](Self::shutdown_grace).
     pub fn leader_election(mut self, election: Election) -> Self {
-        self.election = Some(election);
+        self.election = Some((election, Linked(|candidate, watches| Box::pin(candidate.campaign(watches)))));
         self
     }
 
@@ -250,7 +251,7 @@ impl Operator {
             return Err(self.invalid("there is no controller to run".into()));
         }
         self.controllers.iter().try_for_each(Plan::check)?;
-        let election = self.election.as_ref().map(|election| election.rules(&self.name, namespace));
+        let election = self.election.as_ref().map(|(election, _)| election.rules(&self.name, namespace));
         #[cfg(feature = "metrics")]
         let [metrics, probes] =
             self.metrics.as_ref().map(|it| [it.address, it.probe_address]).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, pin::pin, sync::Arc, time::Duration};
 
-use futures::future::{join_all, select_all};
+use futures::future::{BoxFuture, join_all, select_all};
 use kube::Client;
 use tokio::{select, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -29,6 +29,8 @@ const LAST_EVENTS: Duration = Duration::from_secs(2);
 /// How long a kind that cannot be listed keeps a replica out of the election, and its other controllers with it.
 const WAIT_FOR_ALL_KINDS: Duration = Duration::from_secs(30);
 
+pub(super) type Campaign = Linked<fn(Candidate, &Watches) -> BoxFuture<'_, ()>>;
+
 /// An operator that is put together, and has sent no request yet.
 struct Run {
     blueprint: Arc<Blueprint>,
@@ -37,6 +39,8 @@ struct Run {
     dice: Dice,
     watches: Watches,
     leadership: Leadership,
+    /// If the blueprint has an election.
+    campaign: Option<Campaign>,
     controllers: Vec<(Assembled, Arc<dyn Meter>)>,
     /// The end of any of these ends the operator.
     tasks: JoinSet<Result<(), Error>>,
@@ -82,6 +86,7 @@ impl Run {
             dice,
             watches,
             leadership: Leadership::new(buckets),
+            campaign: operator.election.as_ref().map(|(_, campaign)| *campaign),
             controllers: Vec::new(),
             tasks: JoinSet::new(),
             #[cfg(feature = "webhooks")]
@@ -205,7 +210,7 @@ impl Run {
     /// Starts the task that lets passes run. It ends after `stopping`, once the last of them has.
     fn lead(&self, task: &mut JoinSet<()>, stopping: CancellationToken) {
         let grace = self.blueprint.shutdown_grace;
-        let Some(rules) = self.blueprint.election.clone() else {
+        let Some((rules, Linked(campaign))) = self.blueprint.election.clone().zip(self.campaign) else {
             let term = self.leadership.open(0, None);
             task.spawn(async move {
                 stopping.cancelled().await;
@@ -214,7 +219,6 @@ impl Run {
             return;
         };
         let (client, leadership, dice) = (self.client.clone(), self.leadership.clone(), self.dice.clone());
-        let Linked(campaign) = rules.campaign;
         let candidate = Candidate::new(client, rules, leadership, stopping.clone(), grace, self.clock, dice);
         let watches = self.watches.clone();
         let envs = Vec::from_iter(self.controllers.iter().map(|(controller, _)| controller.env.clone()));

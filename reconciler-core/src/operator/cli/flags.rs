@@ -89,12 +89,13 @@ impl Flags {
             }
         }
         match self.leader_elect {
-            Some(true) => drop(operator.election.get_or_insert_default()),
+            Some(true) if operator.election.is_none() => operator = operator.leader_election(Election::new()),
             Some(false) => operator.election = None,
-            None => {}
+            Some(true) | None => {}
         }
         if let Some(namespace) = &self.leader_election_namespace {
-            operator.election = operator.election.map(|election| Election::namespace(election, namespace));
+            operator.election =
+                operator.election.map(|(election, campaign)| (election.namespace(namespace), campaign));
         }
         if let Some(Address(address)) = self.metrics_bind_address {
             operator.metrics.get_or_insert_default().address = address;

@@ -2,16 +2,8 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use futures::future::BoxFuture;
-
-use super::{candidate::Candidate, seat::Seat};
-use crate::{
-    api::names::{check_namespace, check_short_name},
-    operator::linked::Linked,
-    source::Watches,
-};
-
-type Campaign = Linked<fn(Candidate, &Watches) -> BoxFuture<'_, ()>>;
+use super::seat::Seat;
+use crate::api::names::{check_namespace, check_short_name};
 
 const MAX_BUCKETS: u32 = 100;
 const MAX_IDENTITY_BYTES: usize = 253;
@@ -38,7 +30,6 @@ pub struct Election {
     renew_deadline: Duration,
     retry_period: Duration,
     buckets: u32,
-    campaign: Campaign,
 }
 
 impl Default for Election {
@@ -58,7 +49,6 @@ impl Election {
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
             buckets: 1,
-            campaign: Linked(|candidate, watches| Box::pin(candidate.campaign(watches))),
         }
     }
 
@@ -113,7 +103,7 @@ impl Election {
 
     /// Fills in the defaults, or says what is wrong.
     pub(in crate::operator) fn rules(&self, operator: &str, own_namespace: &str) -> Result<Rules, String> {
-        let Self { lease_duration, renew_deadline, retry_period, buckets, campaign, .. } = *self;
+        let Self { lease_duration, renew_deadline, retry_period, buckets, .. } = *self;
         let namespace = self.namespace.as_deref().unwrap_or(own_namespace);
         let name = self.lease_name.as_deref().unwrap_or(operator);
         check_namespace(namespace).map_err(|problem| format!("in the election, {problem}"))?;
@@ -152,7 +142,6 @@ impl Election {
             renew_deadline,
             retry_period,
             buckets,
-            campaign,
         })
     }
 }
@@ -167,7 +156,6 @@ pub(in crate::operator) struct Rules {
     pub(super) lease_seconds: i32,
     pub(super) renew_deadline: Duration,
     pub(super) retry_period: Duration,
-    pub(in crate::operator) campaign: Campaign,
 }
 
 impl Rules {
