@@ -27,6 +27,13 @@ done
 # sections PATTERN: prints those sections of a TOML input whose header matches.
 sections() { awk -v wanted="$1" '/^\[/ { inside = $0 ~ wanted } inside'; }
 
+# manifest BASE RELEASED: prints the workspace manifest BASE with today's dependencies, and then those that only the
+# manifest RELEASED has.
+manifest() {
+  awk '/^\[/ { inside = $0 != "[workspace.dependencies]" } inside' "$1"
+  cat "$root/Cargo.toml" "$2" | sections '^.workspace.dependencies' | awk '/^[[a-z]/ && !seen[$1]++'
+}
+
 # workspace NAME COMMIT MEMBER...: makes a workspace and enters it. The commit's files are in the folder `$released`,
 # and each MEMBER is a folder in that one.
 #
@@ -53,13 +60,9 @@ workspace() {
   for name; do members+=", \"$released/$name\""; done
 
   mv "$released/Cargo.toml" released.toml
-  {
-    awk '/^\[/ { inside = $0 != "[workspace.dependencies]" } inside' "$root/Cargo.toml" |
-      sed "s|^members = .*|members = [\"reconciler-core\", \"reconciler-derive\", \"today/*\"$members]|"
-    # Today's dependencies, and then those that only the release had.
-    cat "$root/Cargo.toml" released.toml | sections '^.workspace.dependencies' |
-      awk '/^[[a-z]/ && !seen[$1]++' | sed "s|path = \"examples\"|path = \"$released/examples\"|"
-  } >Cargo.toml
+  manifest "$root/Cargo.toml" released.toml |
+    sed -e "s|^members = .*|members = [\"reconciler-core\", \"reconciler-derive\", \"today/*\"$members]|" \
+      -e "s|path = \"examples\"|path = \"$released/examples\"|" >Cargo.toml
 }
 
 # edit FILE SED_ARGUMENT...: `sed -i`, which is not the same everywhere.
