@@ -185,6 +185,10 @@ mod tests {
     fn finds_finalizers_and_status_only_on_their_own_level() {
         let object = compact(r#"{"status":{"a":1},"metadata":{"finalizers":["f"]}}"#);
         assert_eq!((object.finalizers(), object.status()), (Some(r#"["f"]"#), Some(r#"{"a":1}"#)));
+        assert_eq!(
+            object.whole(r#"{"name":"n"}"#, Some("2")),
+            r#"{"metadata":{"name":"n","finalizers":["f"]},"status":2}"#
+        );
         let object = compact(r#"{"finalizers":["f"],"metadata":{"status":1}}"#);
         assert_eq!((object.finalizers(), object.status()), (None, None));
     }
